@@ -63,8 +63,8 @@ class Table:
     path: Path
     header: list[str]
     """The header's cells, or nothing if there is none."""
-    columns: dict[str, int]
-    """The column of each heading that the header holds."""
+    candidates: dict[str, list[int]]
+    """For each name, every column whose heading matches it. Names that match none are left out."""
     cells: list[np.ndarray]
     """One array of stripped text a column; short rows are filled with empty text."""
     lines: np.ndarray
@@ -72,6 +72,25 @@ class Table:
 
     def __len__(self) -> int:
         return len(self.lines)
+
+    @property
+    def columns(self) -> dict[str, int]:
+        """The column of each name that exactly one heading matches."""
+        return {name: found[0] for name, found in self.candidates.items() if len(found) == 1}
+
+    def heading(self, column: int) -> str:
+        """A column's heading as written, or its number."""
+        return (self.header[column] if column < len(self.header) else "") or f"column {column + 1}"
+
+    def column(self, name: str, what: str) -> int | None:
+        """The one column whose heading matches `name`, or None. Several are an error."""
+        found = self.candidates.get(name, [])
+        if len(found) > 1:
+            listed = " or ".join(f"`{self.heading(i):.60}` (column {i + 1})" for i in found)
+            raise PopgenError(
+                f"{self.path}: the {what} could be {listed}. Keep one, and remove or rename the others."
+            )
+        return found[0] if found else None
 
     def error(self, row: int | np.integer, cause: str) -> PopgenError:
         """The error to raise for a mistake in a row."""
@@ -155,16 +174,18 @@ def _separator(lines: list[str], width: int) -> str:
     return " "
 
 
-def _headings(cells: list[str], headings: Mapping[str, str]) -> dict[str, int]:
+def _headings(cells: list[str], headings: Mapping[str, str]) -> dict[str, list[int]]:
     words = [re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", cell).casefold()) for cell in cells]
-    found = {}
-    for name, pattern in headings.items():
-        # Of several columns that could be meant, the pattern's earliest alternative wins.
-        choices = re.split(r"\|(?![^(]*\))", pattern)
-        matches = (i for choice in choices for i, w in enumerate(words) if re.fullmatch(choice, w))
-        if (column := next(matches, None)) is not None:
-            found[name] = column
-    return found
+    found = {
+        name: [i for i, word in enumerate(words) if re.fullmatch(pattern, word)]
+        for name, pattern in headings.items()
+    }
+    return {name: columns for name, columns in found.items() if columns}
+
+
+def _is_header(cells: list[str], headings: Mapping[str, str], width: int) -> bool:
+    found = _headings(cells, headings)
+    return min(len(found), len(set().union(*found.values()))) >= min(2, width)
 
 
 def _find_start(
@@ -172,7 +193,7 @@ def _find_start(
 ) -> tuple[list[str], int]:
     """The header, if any, and the number of the first line that may hold data."""
     rows = [(number, _split(line.lstrip("# "), separator), _REMARK.match(line)) for number, line in top]
-    headers = [row for row in rows if len(set(_headings(row[1], headings).values())) >= min(2, width)]
+    headers = [row for row in rows if _is_header(row[1], headings, width)]
     for number, cells, remark in headers:
         if not remark and not any(map(is_number, cells[:width])):
             # Rows above a header are titles, unless they are data and the header is a stray.
@@ -277,9 +298,9 @@ def _has_row_names(path: Path, header: list[str], cells: list[np.ndarray], text:
 def read_table(path: Path, headings: Mapping[str, str], *, width: int = 2, numeric: bool = False) -> Table:
     """Read a table with at least `width` columns, with or without a header.
 
-    `headings` maps each of our names for a column to the headings it goes by: regular expressions joined by
-    `|`, best first, for the heading in lower case with only its letters and digits. The header is the row
-    that holds two of them; `Table.columns` is empty without one. `numeric` says that every row holds
+    `headings` maps each of our names for a column to the headings it goes by: a regular expression for the
+    heading in lower case with only its letters and digits. The header is the row that holds two of them;
+    `Table.candidates` is empty without one. `numeric` says that every row holds
     numbers, so that leading rows with none are titles, or a header of unknown headings.
 
     Cells may be quoted and separated by tabs, semicolons, commas or spaces. Empty rows, `#` comments,

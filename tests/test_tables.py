@@ -58,10 +58,19 @@ def test_accents_and_spaces_in_names(tmp_path, encoding):
 
 
 def test_headers(tmp_path):
-    assert read(tmp_path, "#count\tid\tname\n1\t2\t3\n").columns == {"count": 0, "name": 2}
+    assert read(tmp_path, "#count\tx\tname\n1\t2\t3\n").columns == {"count": 0, "name": 2}
     assert read(tmp_path, "# the name and count of each\na 2 3\n").columns == {}
     assert read(tmp_path, "name count share\na 1 2\n" * 2).lines.tolist() == [2, 4]
     assert read(tmp_path, "a 1 2 255,0,0\n").integers(2, "share").tolist() == [2]
+
+
+def test_no_heading_wins_over_another(tmp_path):
+    table = read(tmp_path, "Count,ID,Name,\n1,2,3,4\n")
+    assert table.candidates == {"name": [1, 2], "count": [0]} and table.columns == {"count": 0}
+    assert (table.column("count", "count"), table.column("share", "share")) == (0, None)
+    assert [table.heading(i) for i in (0, 3, 9)] == ["Count", "column 4", "column 10"]
+    with pytest.raises(PopgenError, match=r"the name could be `ID` \(column 2\) or `Name` \(column 3\)"):
+        table.column("name", "name")
 
 
 def test_unknown_headings_are_not_a_title(tmp_path):
