@@ -3,7 +3,9 @@
 PROFILE ?= quick
 RUNNER ?= venv
 FLAVOR ?= cpu
-PYTHON ?= python3
+# The lock has wheels for Python 3.11 to 3.13.
+SUITABLE = -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 14))' 2>/dev/null
+PYTHON ?= $(firstword $(shell for name in python3 python3.11 python3.12 python3.13; do $$name $(SUITABLE) && echo $$name; done) python3)
 VENV ?= .venv
 ZENODO ?= https://sandbox.zenodo.org
 DATA ?= $(patsubst %/.complete,%,$(wildcard downloads/.complete))
@@ -40,9 +42,10 @@ setup: $(READY)
 
 # The lock holds the build backend too, so the last step downloads nothing.
 $(VENV)/bin/popgen: $(if $(filter .venv,$(VENV)),docker/requirements-dev.txt)
-	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("popgen needs Python 3.11 or later: try make PYTHON=python3.11")'
+	@$(PYTHON) $(SUITABLE) || { echo "Error: the lock needs Python 3.11, 3.12 or 3.13; install one, or name it in PYTHON=" >&2; exit 1; }
 	$(PYTHON) -m venv $(VENV)
-	$(PY) -m pip install --quiet --require-hashes --no-deps -r docker/requirements-dev.txt
+	$(PY) -m pip install --quiet --require-hashes --no-deps -r docker/requirements-dev.txt || \
+		{ echo "Error: the lock did not install; docs/cluster.md says what each platform needs" >&2; exit 1; }
 	$(PY) -m pip install --quiet --no-index --no-deps --no-build-isolation -e .
 	@touch $@
 
@@ -51,11 +54,11 @@ show = if [ -t 1 ] && { [ -n "$$DISPLAY$$WAYLAND_DISPLAY" ] || [ "$$(uname)" = D
 	$(PYTHON) -c 'import pathlib, sys, webbrowser; webbrowser.open(pathlib.Path(sys.argv[1]).resolve().as_uri())' $(1) || true; fi
 
 demo: $(READY)
-	$(POPGEN) fit specs/demo.yaml --out results/demo $(RUN_OPTIONS)
+	$(POPGEN) fit specs/demo.yaml --out results/demo --force $(RUN_OPTIONS)
 	@$(call show,results/demo/report.html)
 
 demo-er: $(READY)
-	$(POPGEN) forecast specs/er/demo.yaml --out results/demo-er $(RUN_OPTIONS)
+	$(POPGEN) forecast specs/er/demo.yaml --out results/demo-er --force $(RUN_OPTIONS)
 	@$(call show,results/demo-er/report.html)
 
 ##@ The papers' results, into paper/PROFILE/ (PROFILE=quick or paper; DATA=folder; see docs/reviewers.md)
@@ -87,7 +90,7 @@ cost: $(READY)
 data: $(READY)
 	$(POPGEN) paper download data/downloads.yaml --out downloads
 
-##@ Containers and clusters (RUNNER=docker or apptainer runs a target in the image; see docs/cluster.md)
+##@ Containers and clusters (RUNNER=docker, podman or apptainer runs a target in the image; see docs/cluster.md)
 ## image          Build the Docker image (FLAVOR=cpu or cuda)
 ## sif            Build it, and convert it for Apptainer
 ## slurm          Submit TARGETS="fig7 ..." as job arrays, with the figures as dependent jobs

@@ -68,7 +68,7 @@ def _import_moments() -> Any:
     try:
         import moments
     except ImportError:
-        raise PopgenError("moments is not installed; `make setup` or the extra `peers` brings it") from None
+        raise PopgenError("moments is not installed; `pip install moments-popgen` brings it") from None
     return moments
 
 
