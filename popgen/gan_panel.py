@@ -1,7 +1,7 @@
 """Which samples stand for each population: the panel, and the choice of haplotypes."""
 
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,7 +9,7 @@ from .errors import PopgenError
 from .gan_masks import natural
 from .gan_spec import MAX_HAPLOTYPES, GenomeData
 from .gan_vcf import GenotypeFile
-from .tables import read_table
+from .tables import Table, read_table
 
 _HEADINGS = {
     "sample": "samples?|sample(id|name)|iid|ind|indiv|individuals?|individual(id|name)|id|name",
@@ -33,6 +33,13 @@ def some(names: Iterable[str], limit: int = 8) -> str:
     names = list(names)
     more = f" and {len(names) - limit:,} more" if len(names) > limit else ""
     return ", ".join(name[:60] for name in names[:limit]) + more
+
+
+def taken_for(table: Table, columns: Mapping[str, int]) -> str:
+    """What each column was taken for, for a summary."""
+    return ", ".join(
+        f"{table.heading(columns[what])} as {what}" for what in sorted(columns, key=columns.__getitem__)
+    )
 
 
 def _folded(name: str) -> str:

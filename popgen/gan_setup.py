@@ -130,9 +130,12 @@ def set_up(spec: FitSpec, cache: Path) -> Setup:
         )
     genetic_map = None
     if maps:
+        genome.summary["genetic_map"] = maps.summary(genome.contigs)
         paper = spec.method == "anneal"
         genetic_map = (
-            GeneticMap.joined(list(maps.values()), "rate") if paper else GeneticMap.along(genome, maps)
+            GeneticMap.joined(list(maps.contigs.values()), "rate")
+            if paper
+            else GeneticMap.along(genome, maps.contigs)
         )
     generator = Generator(
         model, Layout(genome), spec.engine, genetic_map, spec.rate_block, data.snp_share if data else 1.0
