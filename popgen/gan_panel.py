@@ -1,9 +1,10 @@
 """Which samples stand for each population: the panel, and the choice of haplotypes."""
 
+import difflib
+import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from .errors import PopgenError
 from .gan_masks import natural
@@ -14,7 +15,12 @@ from .tables import Table, read_table
 _HEADINGS = {
     "sample": "samples?|sample(id|name)|iid|ind|indiv|individuals?|individual(id|name)|id|name",
     "population": "pop|populations?|pop(ulation)?(code|id)|pop(ulation)?name|group|deme|cluster",
+    "sex": "sex|gender",
 }
+#: Labels this alike, by difflib's ratio, may be one mistyped: nroth and north score 0.8, CHB and CHS 0.67.
+_ALIKE = 0.75
+#: Unused populations that are listed with their samples.
+_LISTED = 8
 
 
 @dataclass(frozen=True)
@@ -26,6 +32,16 @@ class Group:
     """Those that the panel lists and the genotypes lack."""
     wanted: int | None
     """Haplotypes; None for all."""
+
+
+@dataclass(frozen=True)
+class Panel:
+    """Which population each sample belongs to."""
+
+    population: dict[str, str]
+    """Samples are spelled as in the genotypes, if they are there."""
+    columns: str
+    """What the columns were taken for."""
 
 
 def some(names: Iterable[str], limit: int = 8) -> str:
@@ -46,29 +62,87 @@ def _folded(name: str) -> str:
     return unicodedata.normalize("NFKC", name).casefold().strip(" .,;")
 
 
-def _read_panel(path: Path, samples: Sequence[str], wanted: Sequence[str]) -> dict[str, str]:
-    """Each listed sample's population. Samples are spelled as in the genotypes, if they are there."""
-    table = read_table(path, _HEADINGS)
+def _only(table: Table, what: str, readings: Mapping[int, Sequence[object]]) -> int:
+    """The first of the columns that could hold `what`, if all of them are read alike."""
+    first = next(iter(readings))
+    if any(reading != readings[first] for reading in readings.values()):
+        listed = (f"{table.heading(i)} ({some(dict.fromkeys(table.cells[i].tolist()), 3)})" for i in readings)
+        raise PopgenError(
+            f"{table.path}: the {what} could be {' or '.join(listed)}. Head the columns to use `sample` and "
+            "`population`, or remove the others."
+        )
+    return first
+
+
+def _best(table: Table, what: str, scores: Mapping[int, int]) -> list[int]:
+    """The columns of the highest score or, of those, the ones whose headings say most surely `what`."""
+    top = max(scores.values())
+    best = [i for i in scores if scores[i] == top]
+    headed = [i for i in best if i in table.candidates.get(what, ())]
+    return [i for i in headed if _folded(table.heading(i)) == what] or headed or best
+
+
+def _sample_column(table: Table, named: list[list[str | None]], samples: Sequence[str]) -> int:
+    """The column that names most of the genotypes' samples, unless a heading points to another."""
+    counts = {i: len(set(column) - {None}) for i, column in enumerate(named)}
+    headed = [i for i in table.candidates.get("sample", ()) if i in counts]
+    if not any(counts.values()):
+        listed = table.cells[min(headed, default=0)].tolist()
+        raise PopgenError(
+            f"{table.path}: none of its samples ({some(listed, 3)}) is in the genotypes, "
+            f"whose samples are {some(samples, 3)}"
+        )
+    best = _best(table, "sample", counts)
+    if not set(best) & set(headed):
+        best += [i for i in headed if counts[i]]
+    return _only(table, "sample", {i: named[i] for i in best})
+
+
+def _population_column(table: Table, labels: Mapping[int, list[str]], asked: set[str]) -> int:
+    """The column that holds the populations asked for. `labels` has the samples' folded cells."""
+    held = {i: len(asked.intersection(column)) for i, column in labels.items()}
+    sexes = table.candidates.get("sex", [])
+    if not any(held.values()):
+        held = {i: 0 for i in held if i not in sexes and any(labels[i])} or held
+    headed = {i: held[i] for i in table.candidates.get("population", ()) if held.get(i)}
+    best = _best(table, "population", headed or held)
+    if asked:
+        groupings = {i: [label if label in asked else "" for label in labels[i]] for i in best}
+        column = _only(table, "population", groupings)
+    else:
+        column = _only(table, "population", {i: [len(set(labels[i]))] for i in best})
+    if set(best) <= set(sexes):
+        raise PopgenError(
+            f"{table.path}: only the column {table.heading(column)} could be the population. Name populations "
+            "of another column in `haplotypes` or, to group by this one, head it `population`."
+        )
+    return column
+
+
+def sample_names(files: Sequence[GenotypeFile]) -> list[str]:
+    """Sorted, so that no file's order matters."""
+    return sorted({name for file in files for name in file.samples}, key=natural)
+
+
+def read_panel(data: GenomeData, files: Sequence[GenotypeFile]) -> Panel | None:
+    if data.panel is None:
+        return None
+    if nameless := next((file for file in files if not file.has_names), None):
+        raise PopgenError(
+            f"{nameless.path}: it names no samples, so a panel cannot apply. Remove `panel`, and give the "
+            "populations in `haplotypes` in the order of the file's columns."
+        )
+    table, samples = read_table(data.panel, _HEADINGS), sample_names(files)
     spelling = {_folded(name): name for name in samples}
     if len(spelling) < len(samples):
         spelling = {}
     spelling |= {name: name for name in samples}
     columns = [column.tolist() for column in table.cells]
     named = [[spelling.get(cell) or spelling.get(_folded(cell)) for cell in column] for column in columns]
-    # Content decides which column is which, and the header breaks ties.
-    sample = max(
-        range(len(columns)), key=lambda i: (len(set(named[i]) - {None}), i == table.columns.get("sample"))
-    )
-    if not any(named[sample]):
-        raise PopgenError(
-            f"{path}: none of its samples ({some(columns[table.columns.get('sample', 0)], 3)}) is in the "
-            f"genotypes, whose samples are {some(samples, 3)}"
-        )
-    others = sorted(
-        set(range(len(columns))) - {sample}, key=lambda i: (i != table.columns.get("population"), i)
-    )
-    asked = set(map(_folded, wanted))
-    population = next((i for i in others if asked & set(map(_folded, columns[i]))), others[0])
+    sample = _sample_column(table, named, samples)
+    rows = [row for row, name in enumerate(named[sample]) if name]
+    labels = {i: [_folded(column[row]) for row in rows] for i, column in enumerate(columns) if i != sample}
+    population = _population_column(table, labels, set(map(_folded, data.haplotypes)))
     panel: dict[str, str] = {}
     for row, label in enumerate(columns[population]):
         name = named[sample][row] or columns[sample][row]
@@ -76,20 +150,15 @@ def _read_panel(path: Path, samples: Sequence[str], wanted: Sequence[str]) -> di
             raise table.error(row, f"sample {name} has no population. Give it one, or remove the row.")
         if name and label and _folded(panel.setdefault(name, label)) != _folded(label):
             raise table.error(row, f"sample {name} is in two populations, {panel[name]} and {label}")
-    return panel
+    return Panel(panel, taken_for(table, {"sample": sample, "population": population}))
 
 
-def find_groups(data: GenomeData, files: Sequence[GenotypeFile]) -> dict[str, Group]:
-    """The populations in the model's order. Samples are sorted by name, so that no file's order matters."""
-    samples = sorted({name for file in files for name in file.samples}, key=natural)
+def find_groups(data: GenomeData, files: Sequence[GenotypeFile], listed: Panel | None) -> dict[str, Group]:
+    """The populations in the model's order."""
+    samples = sample_names(files)
     wanted = {name: None if count == "all" else count for name, count in data.haplotypes.items()}
     nameless = next((file for file in files if not file.has_names), None)
-    if nameless and data.panel:
-        raise PopgenError(
-            f"{nameless.path}: it names no samples, so a panel cannot apply. Remove `panel`, and give the "
-            "populations in `haplotypes` in the order of the file's columns."
-        )
-    if data.panel is None:
+    if listed is None:
         if len(wanted) <= 1:
             return {name: Group(samples, [], count) for name, count in (wanted or {"all": None}).items()}
         if not nameless:
@@ -106,8 +175,7 @@ def find_groups(data: GenomeData, files: Sequence[GenotypeFile]) -> dict[str, Gr
             name: Group([next(queue) for _ in range((n or 0) // each)], [], n) for name, n in wanted.items()
         }
 
-    panel = _read_panel(data.panel, samples, list(wanted))
-    present = set(samples)
+    panel, present = listed.population, set(samples)
     labels = sorted({_folded(panel[name]): panel[name] for name in samples if name in panel}.values())
     if not wanted and len(labels) > 1:
         raise PopgenError(
@@ -171,3 +239,48 @@ def choose(
             f"{MAX_HAPLOTYPES:,}. Take fewer, as in `haplotypes: {{{example}}}`."
         )
     return populations, taken
+
+
+def _resembled(label: str, used: Iterable[str]) -> str | None:
+    """The name among `used` of which `label` may be a slip. Names that differ only in numbers are not."""
+
+    def slip(one: str, other: str) -> bool:
+        numbered = re.sub(r"\d", "", one) == re.sub(r"\d", "", other)
+        return not numbered and difflib.SequenceMatcher(None, one, other).ratio() >= _ALIKE
+
+    return next((name for name in used if slip(_folded(label), _folded(name))), None)
+
+
+def unused_samples(
+    samples: Sequence[str],
+    panel: Panel | None,
+    groups: Mapping[str, Group],
+    taken: Mapping[str, int],
+    notes: list[str],
+) -> dict[str, str]:
+    """By cause, the first few samples that were not taken. Likely slips are noted."""
+    unused = {
+        f"beyond the count of {label}": [name for name in group.samples if name not in taken]
+        for label, group in groups.items()
+    }
+    if panel:
+        grouped = {name for group in groups.values() for name in group.samples}
+        others: dict[str, list[str]] = {}
+        for name in samples:
+            if name in panel.population and name not in grouped:
+                others.setdefault(panel.population[name], []).append(name)
+        unused["not in the panel"] = unlisted = [name for name in samples if name not in panel.population]
+        if unlisted:
+            notes.append(f"The panel does not list {some(unlisted)}, which went unused.")
+        slips = {label: meant for label in others if (meant := _resembled(label, groups))}
+        notes += [
+            f"The panel puts {some(others[label])} in {label}, which went unused. Is {meant} meant?"
+            for label, meant in list(slips.items())[:_LISTED]
+        ]
+        # A mistyped label has few samples, so the smallest populations are listed.
+        labels = sorted(others, key=lambda label: (label not in slips, len(others[label]), natural(label)))
+        unused |= {f"of population {label}": others[label] for label in labels[:_LISTED]}
+        unused[f"of {some(labels[_LISTED:])}"] = [
+            name for label in labels[_LISTED:] for name in others[label]
+        ]
+    return {cause: some(names) for cause, names in unused.items() if names}

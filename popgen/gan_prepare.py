@@ -10,8 +10,9 @@ from . import gan_masks as masks
 from .errors import PopgenError
 from .gan_bits import unpack
 from .gan_genome import FORMAT, Genome, store_genome, word_count
-from .gan_masks import POSITION_BITS, SHIFT
-from .gan_panel import choose, find_groups, some
+from .gan_mask_files import read_mask
+from .gan_masks import POSITION_BITS, SHIFT, contig_key
+from .gan_panel import choose, find_groups, read_panel, sample_names, some, unused_samples
 from .gan_segments import find_segments
 from .gan_spec import GenomeData
 from .gan_spool import Spool
@@ -22,13 +23,10 @@ from .gan_vcf_scan import Contigs, Entries, find_ploidy
 from .gan_vcf_sites import sites
 from .storage import prepared
 
-#: Raised whenever the same inputs would be prepared differently, so that older files are not reused.
-RULES = 4
-
 
 def prepare_genome(data: GenomeData, cache: Path) -> Genome:
     """The genome that `data` describes. It is kept in `cache`, and reused while inputs and settings stand."""
-    settings = [FORMAT, RULES, data.model_dump(exclude={"genetic_map"})]
+    settings = [FORMAT, data.model_dump(exclude={"genetic_map"})]
 
     def build(path: Path) -> None:
         with ExitStack() as cleanup:
@@ -46,12 +44,14 @@ class _Preparation:
         self.notes: list[str] = []
         self.files: list[GenotypeFile] = [open_genotypes(path) for path in data.vcf]
         self.contigs = Contigs(data, self.files)
-        groups = find_groups(data, self.files)
+        panel = read_panel(data, self.files)
+        groups = find_groups(data, self.files, panel)
         # These samples are chosen whatever the ploidy turns out to be.
         certain = [s for g in groups.values() for s in g.samples[: g.wanted and -(-g.wanted // 2)]]
         self.file_ploidy = find_ploidy(self.files, certain, self.contigs)
         self.each = 1 if data.inbred else self.file_ploidy.copies
         self.populations, self.taken = choose(groups, self.each, data, self.notes)
+        self.unused_samples = unused_samples(sample_names(self.files), panel, groups, self.taken, self.notes)
         self.haplotypes = sum(self.populations.values())
         self.ploidy = min(self.taken.values())
         if not all(file.has_names for file in self.files) and len(groups) > 1:
@@ -62,11 +62,12 @@ class _Preparation:
                     f"its {self.each * len(self.files[0].samples)} haplotypes, in the order of its columns"
                 )
         # A mistake in a mask should not wait for the pass over the genotypes.
-        self.beds = {
-            key: masks.Bed(path, excludes=key == "exclude")
+        self.masks = {
+            key: read_mask(path, folder, excludes=key == "exclude")
             for key in ("callable", "exclude")
             if (path := getattr(data, key))
         }
+        self.columns = {key: read.columns for key, read in {"panel": panel, **self.masks}.items() if read}
 
     def write(self, path: Path) -> None:
         snps = self._read_snps()
@@ -97,6 +98,9 @@ class _Preparation:
                     "missing_share": missing_share,
                     "mean_spacing": spacing,
                     "all_sites": self.all_sites,
+                    "columns": self.columns,
+                    "unused_samples": self.unused_samples,
+                    "unused_contigs": self._unused_contigs(segments),
                 },
                 "notes": self.notes,
             },
@@ -143,7 +147,7 @@ class _Preparation:
                 missing.append(block.missing.compress(keep, axis=0))
         if not inside:
             causes = ", ".join(f"{count:,} {cause}" for cause, count in self._dropped().items())
-            where = " in callable bases" if self.beds else ""
+            where = " in callable bases" if self.masks else ""
             raise PopgenError(
                 f"{self.name}: no SNPs segregate in the chosen haplotypes{where}, among "
                 f"{self.records:,} records" + (f" ({causes})" if causes else "")
@@ -167,19 +171,19 @@ class _Preparation:
             self.notes.append(
                 "The file reports invariant sites, so bases with no passing call are uncallable."
             )
-        if not self.beds or not len(places):
+        if not self.masks or not len(places):
             return
         spans = np.column_stack([self.whole[:, 1], self.whole[:, 0]])
         np.minimum.at(spans[:, 0], places >> SHIFT, places)
         np.maximum.at(spans[:, 1], places >> SHIFT, places + 1)
         spans = spans[spans[:, 1] > spans[:, 0]]
-        for key, bed in self.beds.items():
-            mask = bed.on(self.contigs.numbers)
+        for key, file in self.masks.items():
+            mask = file.on(self.contigs.numbers)
             overlap = masks.intersection(spans, mask)
             if not len(overlap):
                 start, end = spans[0] & POSITION_BITS
                 raise PopgenError(
-                    f"{bed.path}: the `{key}` mask overlaps nothing. It is on {some(bed.names, 4)}, and "
+                    f"{file.path}: the `{key}` mask overlaps nothing. It is on {some(file.names, 4)}, and "
                     f"the variants are on {some(self.contigs.names, 4)} (the first from {start + 1:,} to "
                     f"{end:,}). Check the contig names and the assembly, or remove the key."
                 )
@@ -191,6 +195,30 @@ class _Preparation:
                 names = some(self.contigs.names[i] for i in bare)
                 self.notes.append(f"The callable mask leaves out all of {names}.")
 
+    def _unused_contigs(self, segments: np.ndarray) -> dict[str, str]:
+        """By cause, the first few contigs of each input that play no part. Likely slips are noted."""
+        read, data = self.contigs.numbers, self.data
+        used = set((segments[:, 0] >> SHIFT).tolist())
+        declared = {contig_key(name): name for file in self.files for name in file.lengths}
+        declared |= {contig_key(name): name for name in data.exclude_contigs}
+        unused = {
+            "no usable SNP": [name for i, name in enumerate(self.contigs.names) if i not in used],
+            "no records, or left out by the spec": [
+                name for key, name in declared.items() if key not in read
+            ],
+        }
+        for setting, mask in self.masks.items():
+            keys = {contig_key(name): name for name in mask.names}
+            unused[f"only in `{setting}`"] = [name for key, name in keys.items() if key not in read]
+            strange = [name for key, name in keys.items() if key not in read and key not in declared]
+            lacking = [self.contigs.names[i] for key, i in read.items() if key not in keys]
+            if strange and lacking:
+                self.notes.append(
+                    f"`{setting}` names {some(strange)}, which the genotypes do not, and has nothing on "
+                    f"{some(lacking)}. If these are the same contigs, rename them in {mask.path.name}."
+                )
+        return {cause: some(names) for cause, names in unused.items() if names}
+
     def _phase(self) -> bool:
         if self.each == 1:
             return True
@@ -198,14 +226,18 @@ class _Preparation:
         if self.data.phased and self.unphased:
             raise PopgenError(
                 f"{self.name}: the spec says `phased: true`, but {self.unphased:,} SNPs have unphased "
-                "heterozygotes. Remove that key, and the fit will use genotypes."
+                "heterozygotes, or phase that holds only within a `PS` set. Remove that key, and the fit will "
+                "use genotypes."
             )
         phased = stored and not self.unphased if self.data.phased is None else self.data.phased
         if not phased and self.ploidy == 1:
             odd = some(f"{name}: {count}" for name, count in self.populations.items() if count % 2)
             raise PopgenError(f"data.haplotypes: {odd}: unphased diploid samples need an even count")
         if self.data.phased is None and self.unphased:
-            self.notes.append(f"{self.unphased:,} SNPs have unphased heterozygotes, so phase is not used.")
+            self.notes.append(
+                f"{self.unphased:,} SNPs have unphased heterozygotes, or phase that holds only within a `PS` "
+                "set, so phase is not used."
+            )
         elif self.data.phased is None and not stored:
             self.notes.append(
                 "HDF5 files do not record phase, so it is not used. If they have it, set `phased: true`."

@@ -38,6 +38,40 @@ def test_the_column_that_holds_the_populations_is_used(run):
     assert run(rows, GBR="all").samples == ["s2"]
 
 
+def coded(*header):
+    """Two columns that hold the same labels, and group the samples differently."""
+    return [list(header), ["s1", 1, 1], ["s2", 2, 1], ["s3", 1, 2], ["s10", 2, 2]]
+
+
+def test_a_heading_decides_between_columns_with_the_same_labels(run):
+    for header in (["Sample", "Sex", "Pop"], ["Sample", "cluster", "population"]):
+        genome = run(coded(*header), **{"1": "all", "2": "all"})
+        assert genome.samples == ["s1", "s2", "s3", "s10"]
+        assert genome.summary["columns"] == {"panel": f"Sample as sample, {header[2]} as population"}
+
+
+def test_columns_that_agree_are_no_rivals(run):
+    assert run([["s1", "s1", "A", "A"], ["s2", "s2", "B", "B"]], A=2).samples == ["s1"]
+
+
+def test_unused_samples_are_named(run):
+    genome = run([["s1", "north"], ["s2", "north"], ["s3", "nroth"]], north=2)
+    assert genome.summary["unused_samples"] == {
+        "beyond the count of north": "s2",
+        "not in the panel": "s10",
+        "of population nroth": "s3",
+    }
+    assert "not list s10" in genome.notes[0] and "s3 in nroth, which went unused. Is north" in genome.notes[1]
+    assert not run([["s1", "pop1"], ["s2", "pop1"], ["s3", "pop2"], ["s10", "CHS"]], pop1="all").notes
+
+
+def test_the_list_of_unused_samples_is_short(tmp_path):
+    vcf = write_vcf(tmp_path / "a.vcf", ["1 1 A C" + " 0|1" * 2000], names(2000))
+    (tmp_path / "panel").write_text("".join(f"{name} p{i // 20}\n" for i, name in enumerate(names(2000))))
+    genome = prepare(tmp_path, vcf, panel=tmp_path / "panel", haplotypes={"p0": 4})
+    assert len(str(genome.summary["unused_samples"])) < 1500
+
+
 def test_slips_in_a_label_lose_no_sample(run):
     assert run([["s1", "YRI"], ["s2", "yri"], ["s3", "YRI."]], YRI="all").populations == {"YRI": 6}
 
@@ -58,6 +92,12 @@ def test_defaults_and_absent_samples(run):
         ([*ROWS, ["s4", "NO"]], {"NO": "all"}, "the genotypes lack s4.*`NO: 6`"),
         ([*ROWS, ["s2", "NA"]], {"NO": 2}, "line 6: sample s2 is in two populations"),
         ([*ROWS[1:], ["s10", ""]], {"NO": 2}, "line 5: sample s10 has no population"),
+        (coded("Sample", "Sex", "Site"), {"1": 2, "2": 2}, r"could be Sex \(1, 2\) or Site \(1, 2\). Head"),
+        (coded("Sample", "group", "cluster"), {"1": 2}, "could be group .* or cluster"),
+        (coded()[1:], {"1": 2}, "could be column 2 .* or column 3"),
+        ([["id", "sex", "site"], ["s1", 1, "A"], ["s2", 2, "B"]], {"1": 2}, "only the column sex could"),
+        ([["s1", "bird", "A"], ["s2", "bird", "B"]], {}, "population could be column 2 .* or column 3"),
+        ([["s1", "s2", "A"], ["s2", "s1", "B"]], {"A": 2}, "sample could be column 1 .* or column 2"),
         ([["x", "NO"]], {"NO": 2}, r"none of its samples \(x\)"),
         ([["s1"], ["s2"]], {"NO": 2}, "2 or more columns"),
     ],

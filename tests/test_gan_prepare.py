@@ -128,6 +128,25 @@ def test_masks(tmp_path):
         prepare(tmp_path, vcf, exclude=bed(tmp_path / "all.bed", [1, 0, 10**6]))
 
 
+def test_unused_contigs_and_the_masks_columns_are_named(tmp_path):
+    records = [*at([10, 20]), *at([10, 20], "2"), "3 5 A C 0|0 0|0", *at([10], "X")]
+    exclude = bed(tmp_path / "out.bed", [1, 12, 15], ["NC_2.1", 12, 15], ["X", 0, 5])
+    (tmp_path / "in.fa").write_text("".join(f">{name}\n{'P' * 21}LL\n" for name in "123"))
+    vcf = write_vcf(tmp_path / "a.vcf", records, lengths=dict.fromkeys("123X", 23))
+    genome = prepare(tmp_path, vcf, callable=tmp_path / "in.fa", exclude=exclude, exclude_contigs=["X"])
+    assert genome.summary["callable_bases"] == 21 + 21 - 3
+    assert genome.summary["unused_contigs"] == {
+        "no usable SNP": "3",
+        "no records, or left out by the spec": "X",
+        "only in `exclude`": "NC_2.1, X",
+    }
+    assert genome.summary["columns"] == {
+        "callable": "FASTA; P is callable (1000 Genomes)",
+        "exclude": "column 1 as contig, column 2 as start, column 3 as end",
+    }
+    assert "`exclude` names NC_2.1, which the genotypes do not, and has nothing on 2, 3." in genome.notes[-1]
+
+
 def test_all_sites_files_and_gvcfs_carry_their_own_mask(tmp_path):
     snps = at([20, 50, 80])
     sites = [f"1 {i} A . 0/0 ./." for i in [*range(1, 31), *range(41, 101)] if i not in (20, 50, 60, 61, 80)]

@@ -1,0 +1,131 @@
+"""What the columns of a BED file beyond its third say about each row's bases."""
+
+import re
+
+import numpy as np
+
+from .errors import PopgenError
+from .gan_panel import some
+from .tables import Table, is_number
+
+#: A column with more labels than this holds names. CallableLoci has six labels, 1000 Genomes seven.
+MAX_LABELS = 20
+
+#: Patterns for a label or a heading in lower case, with only its letters and digits.
+_QUALITY = (
+    r"cov(erage|ered)?|depth|dp|mapp(able|ability|ing)(quality)?|mapq|mq|qual(ity)?|conf(idence|ident)?"
+)
+_PASSES = r"callable|pass(ed|es|ing)?|accessible"
+_PASSING = re.compile(rf"(is)?({_PASSES})(regions?|sites?|loci)?")
+_FAILING = re.compile(
+    rf".*fail.*|refn|(no[nt]?|un|in|zero|low|poor|bad|excess(ive)?)({_PASSES}|call(ed|s)?|data|{_QUALITY})"
+)
+#: Plain words, which among many names may be genes, as BAD is.
+_PLAIN_PASSING = re.compile(r"ok(ay)?|good|keep|included?|covered|mappable|yes|true")
+_PLAIN_FAILING = re.compile(r"bad|low|poor|drop|(is)?(mask|exclude?|filter|reject|remove?)(ed)?|no|false")
+_NAME = re.compile(r"(gene|locus|region|feature)?(names?|id)|genes?|locus|loci")
+_DEPTH = re.compile(r"(mean|median|read)?(depth|dp|cov(erage)?)")
+#: How mosdepth labels rows by default.
+_DEPTH_BIN = re.compile(r"\d+:(\d+|inf)")
+_BLANK = {"", ".", "NA", "nan", "NaN"}
+
+
+def _word(label: str) -> str:
+    """`Low_Coverage` and `low coverage 12` are `lowcoverage`."""
+    return re.sub(r"[\W_]\d+$|[\W_]", "", label.casefold())
+
+
+class Labels:
+    """The further columns of a BED file. `tiles` says that most rows begin where another ends, as they do in
+    a file that describes every base rather than lists some."""
+
+    def __init__(self, table: Table, columns: list[int], *, excludes: bool, tiles: bool) -> None:
+        self.table, self.columns, self.excludes, self.tiles = table, columns, excludes, tiles
+
+    def read(self) -> tuple[np.ndarray, dict[str, int]]:
+        """Which rows belong to the mask, and the columns that decided it, by what they were taken for."""
+        rows, used = np.ones(len(self.table), bool), {}
+        for column in self.columns:
+            cells = self.table.cells[column]
+            labels = list(dict.fromkeys(cells.tolist()))
+            if all(label in _BLANK or is_number(label) for label in labels):
+                meant, what = self._by_depth(column, labels), "depth (0 is not callable)"
+            elif passing := self._passing(column, labels):
+                meant = np.any([cells == label for label in passing], axis=0) != self.excludes
+                what = f"status (only {some(passing, 3)} is callable)"
+            else:
+                continue
+            if meant is not None:
+                rows &= meant
+                used[what] = column
+        return rows, used
+
+    def _heading(self, column: int) -> str:
+        return _word(self.table.heading(column)) if self.table.header else ""
+
+    def _unclear(self, column: int, cause: str) -> PopgenError:
+        return PopgenError(
+            f"{self.table.path}: {self.table.heading(column)} {cause}. Keep only the rows to "
+            f"{'exclude' if self.excludes else 'use'} and their first three columns, or label the good rows "
+            "CALLABLE."
+        )
+
+    def _by_depth(self, column: int, labels: list[str]) -> np.ndarray | None:
+        """The rows with reads, if the column holds depths and some are 0."""
+        heading, first = self._heading(column), column == self.columns[0]
+        zeros = [label for label in labels if label not in _BLANK and not float(label.replace(",", "."))]
+        if not zeros or _NAME.fullmatch(heading):
+            return None
+        if (
+            first
+            and not self.tiles
+            and len(labels) == len(self.table) > 1
+            and all(map(str.isdecimal, labels))
+        ):
+            return None  # Loci that are numbered from 0.
+        empty = np.any([self.table.cells[column] == label for label in {*zeros, *_BLANK}], axis=0)
+        if _DEPTH.fullmatch(heading) or _PASSING.fullmatch(heading) or (first and not heading):
+            if self.excludes and empty.all():
+                return None
+            if self.excludes:
+                raise self._unclear(column, "is 0 in some rows, which may be the rows to exclude or to keep")
+            if empty.all():
+                raise self._unclear(column, "is 0 in every row, so as a depth it leaves nothing callable")
+            return ~empty
+        # With a strand, this is BED's score or a later field. Without, it may be mosdepth's mean depth.
+        stranded = any(set(self.table.cells[i][:100].tolist()) <= {"+", "-", "."} for i in self.columns[2:3])
+        if self.excludes or empty.all() or stranded:
+            return None
+        raise self._unclear(column, "is 0 in some rows. If it is a depth, head it `depth`; it may be a score")
+
+    def _passing(self, column: int, labels: list[str]) -> list[str]:
+        """The labels of callable rows; none if the column does not tell rows apart."""
+        words, few = {label: _word(label) for label in labels}, len(labels) <= MAX_LABELS
+
+        def matching(pattern: re.Pattern[str], plain: re.Pattern[str]) -> list[str]:
+            return [
+                label for label, w in words.items() if pattern.fullmatch(w) or (few and plain.fullmatch(w))
+            ]
+
+        passing, failing = matching(_PASSING, _PLAIN_PASSING), matching(_FAILING, _PLAIN_FAILING)
+        held, heading = f"holds {some(labels, 6)}", self._heading(column)
+        if passing:
+            # `yes` answers whatever the column asks, and a variant that passes may be one to exclude.
+            answers = any(words[label] in ("yes", "true") for label in passing)
+            if answers and not _PASSING.fullmatch(heading) and (self.excludes or heading):
+                raise self._unclear(column, f"{held}, which may mean callable or masked")
+            plain = self.tiles or any("callable" in words[label] for label in passing)
+            if self.excludes and (len(passing) == len(labels) or not plain):
+                raise self._unclear(column, f"{held}, so it is unclear whether to exclude {passing[0]}")
+            return passing
+        if failing and not self.excludes:
+            raise self._unclear(column, f"marks rows as failing ({some(failing, 3)}), and none as callable")
+        classes = self.tiles and few and len(self.table) > len(labels) and not _NAME.fullmatch(heading)
+        if column == self.columns[0] and len(labels) > max(1, len(failing)):
+            if all(map(_DEPTH_BIN.fullmatch, labels)):
+                raise self._unclear(column, f"holds bins of depth ({some(labels, 6)})")
+            if classes:
+                raise self._unclear(
+                    column, f"sorts adjoining rows into {some(labels, 6)}, of unknown meaning"
+                )
+        return []
