@@ -67,7 +67,10 @@ def _read_bed(path: Path, excludes: bool) -> Mask:
         )
     start, end = table.integers(columns["start"], "start"), table.integers(columns["end"], "end")
     # R's GRanges count from 1, which their widths show.
-    if "width" in table.header and (table.integers(table.header.index("width"), "width") > end - start).all():
+    if (
+        "width" in table.header
+        and (table.numbers(table.header.index("width"), "width") == end - start + 1).all()
+    ):
         start, columns["start, from 1"] = start - 1, columns.pop("start")
     if (wrong := (start < 0) | (end < start) | (end > MAX_POSITION)).any():
         row = wrong.argmax()
@@ -113,7 +116,7 @@ def _read_fasta(path: Path, scratch: Path, excludes: bool) -> Mask:
                         found.append((contig, start + np.r_[changes, len(letters)][flips].reshape(-1, 2)))
         except (OSError, ValueError):
             raise PopgenError(
-                f"{path}: cannot be read as FASTA. A sequence's lines, but for its last, must be equally long."
+                f"{path}: cannot be read as FASTA. Wrap the lines of each sequence at one width."
             ) from None
     held = {chr(code).upper() for code in np.flatnonzero(seen).tolist()}
     for good, (source, alphabet) in _ALPHABETS.items():

@@ -52,7 +52,7 @@ class Labels:
                 meant, what = self._by_depth(column, labels), "depth (0 is not callable)"
             elif passing := self._passing(column, labels):
                 meant = np.any([cells == label for label in passing], axis=0) != self.excludes
-                what = f"status (only {some(passing, 3)} is callable)"
+                what = f"status ({some(passing, 3)} passes)"
             else:
                 continue
             if meant is not None:

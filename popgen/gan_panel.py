@@ -99,7 +99,7 @@ def _sample_column(table: Table, named: list[list[str | None]], samples: Sequenc
 
 
 def _population_column(table: Table, labels: Mapping[int, list[str]], asked: set[str]) -> int:
-    """The column that holds the populations asked for. `labels` has the samples' folded cells."""
+    """The column that holds the populations asked for. `labels` are the folded cells, by column."""
     held = {i: len(asked.intersection(column)) for i, column in labels.items()}
     sexes = table.candidates.get("sex", [])
     if not any(held.values()):
@@ -113,7 +113,7 @@ def _population_column(table: Table, labels: Mapping[int, list[str]], asked: set
         column = _only(table, "population", {i: [len(set(labels[i]))] for i in best})
     if set(best) <= set(sexes):
         raise PopgenError(
-            f"{table.path}: only the column {table.heading(column)} could be the population. Name populations "
+            f"{table.path}: only the column {table.heading(column)} could be the population. Name those "
             "of another column in `haplotypes` or, to group by this one, head it `population`."
         )
     return column

@@ -226,8 +226,8 @@ class _Preparation:
         if self.data.phased and self.unphased:
             raise PopgenError(
                 f"{self.name}: the spec says `phased: true`, but {self.unphased:,} SNPs have unphased "
-                "heterozygotes, or phase that holds only within a `PS` set. Remove that key, and the fit will "
-                "use genotypes."
+                "heterozygotes, or phase that holds only within a `PS` set. Remove that key, and the fit "
+                "will use genotypes."
             )
         phased = stored and not self.unphased if self.data.phased is None else self.data.phased
         if not phased and self.ploidy == 1:
