@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import random
 import sys
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
@@ -16,6 +17,8 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _threads: int | None = None
+#: Within `using_threads`: what must be undone to leave the caller's process as it was.
+_undo: contextlib.ExitStack | None = None
 
 
 def thread_count() -> int:
@@ -27,19 +30,36 @@ def thread_count() -> int:
 
 @contextlib.contextmanager
 def using_threads(count: int | None) -> Iterator[None]:
-    """Work on `count` threads. BLAS gets one, so that sums do not depend on the number of cores."""
+    """Work on `count` threads. BLAS gets one, so that sums do not depend on the number of cores.
+
+    TensorFlow is deterministic within the block. Afterwards the caller's own settings hold again.
+    """
     import scipy.linalg  # noqa: F401  (loads the BLAS that Numba calls, so that the limit reaches it)
     from threadpoolctl import threadpool_limits
 
-    global _threads
+    global _threads, _undo
     if count is not None and count < 1:
         raise PopgenError(f"threads: expected 1 or more, found {count}")
-    before, _threads = _threads, count or _threads
+    before = _threads, _undo
     try:
-        with threadpool_limits(1, "blas"):
+        with threadpool_limits(1, "blas"), contextlib.ExitStack() as undo:
+            _threads, _undo = count or _threads, undo
+            # Keras seeds each new layer from Python's own generator.
+            undo.callback(random.setstate, random.getstate())
+            _make_tensorflow_deterministic()
             yield
     finally:
-        _threads = before
+        _threads, _undo = before
+
+
+def _make_tensorflow_deterministic() -> None:
+    """Until `using_threads` ends, if TensorFlow is loaded."""
+    if _undo and "tensorflow" in sys.modules:
+        from tensorflow.python.framework import config
+
+        if not config.is_op_determinism_enabled():
+            config.enable_op_determinism()
+            _undo.callback(config.disable_op_determinism)
 
 
 @functools.cache
@@ -71,8 +91,11 @@ def _quiet_native_code() -> Iterator[None]:
 @functools.cache
 def load_keras() -> ModuleType:
     """Import Keras, late because it takes seconds. Call this before a module defines layers."""
-    os.environ.setdefault("KERAS_BACKEND", "tensorflow")
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    for name, value in {"KERAS_BACKEND": "tensorflow", "TF_CPP_MIN_LOG_LEVEL": "3"}.items():
+        if name not in os.environ:
+            os.environ[name] = value
+            if _undo:
+                _undo.callback(os.environ.pop, name, None)
     with _quiet_native_code():
         import keras
 
@@ -85,7 +108,7 @@ def load_keras() -> ModuleType:
                 tf.config.threading.set_inter_op_parallelism_threads(min(2, thread_count()))
                 for gpu in tf.config.list_physical_devices("GPU"):
                     tf.config.experimental.set_memory_growth(gpu, True)
-            tf.config.experimental.enable_op_determinism()
+            _make_tensorflow_deterministic()
     return keras
 
 

@@ -89,7 +89,8 @@ class Discriminator(Protocol):
     def step(self, windows: Windows, labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """One Adam step on twice the mean of cross-entropy less weighted entropy. Returns the logits."""
 
-    def state(self) -> dict[str, np.ndarray]: ...
+    def state(self) -> dict[str, np.ndarray]:
+        """`weights`, Adam's two `moments` of each and its count of `steps`, which any engine can restore."""
 
     def restore(self, state: dict[str, np.ndarray]) -> None: ...
 

@@ -126,10 +126,8 @@ class KerasDiscriminator:
                 jit_compile=keras.backend.backend() == "jax",
             )
             self.model.optimizer.build(self.model.trainable_variables)
-        seeds = [
-            layer.seed_generator.state for layer in self.model.layers if hasattr(layer, "seed_generator")
-        ]
-        self._variables = [*self.model.trainable_variables, *self.model.optimizer.variables, *seeds]
+        adam = self.model.optimizer.variables
+        self._moments = [[v for v in adam if v.name.endswith(kind)] for kind in ("momentum", "velocity")]
 
     @property
     def weights(self) -> np.ndarray:
@@ -148,8 +146,18 @@ class KerasDiscriminator:
         return ops.convert_to_numpy(self._last.logits)
 
     def state(self) -> dict[str, np.ndarray]:
-        return {f"variable{i}": np.asarray(variable.numpy()) for i, variable in enumerate(self._variables)}
+        moments = [np.concatenate([np.ravel(part.numpy()) for part in moment]) for moment in self._moments]
+        steps = np.array([self.model.optimizer.iterations.numpy()], np.int64)
+        return {"weights": self.weights, "moments": np.array(moments), "steps": steps}
 
     def restore(self, state: dict[str, np.ndarray]) -> None:
-        for i, variable in enumerate(self._variables):
-            variable.assign(state[f"variable{i}"])
+        self.model.set_weights(self.architecture.split(state["weights"]))
+        for variables, moment in zip(self._moments, state["moments"], strict=True):
+            for variable, part in zip(variables, self.architecture.split(moment), strict=True):
+                variable.assign(part)
+        steps = int(state["steps"][0])
+        self.model.optimizer.iterations.assign(steps)
+        # A dropout layer's random state is its seed and the number of steps so far.
+        for layer in self.model.layers:
+            if isinstance(layer, keras.layers.Dropout):
+                layer.seed_generator.state.assign([layer.seed, steps])

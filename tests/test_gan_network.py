@@ -125,3 +125,18 @@ def test_training_learns_and_resumes_exactly(engine, tmp_path):
     steps(second, range(35, 40))
     assert np.array_equal(first.weights, second.weights)
     assert ((np.array(logits) > 0) == labels).mean() > 0.85
+
+
+def test_a_checkpoint_of_one_engine_resumes_on_the_other():
+    rng, shape = np.random.default_rng(0), Architecture((16,), True, 36, 400, "mean")
+    windows, labels = random_windows(shape, 8, rng), np.repeat(np.float32([[1], [0]]), 4, axis=0)
+    first, second = (
+        new_discriminator(shape, Network(engine=engine, batch=4), "cpu", rng) for engine in ("numba", "keras")
+    )
+    for steps, (trained, resumed) in enumerate([(first, second), (second, first)], 1):
+        trained.step(windows, labels, rng)
+        resumed.restore(trained.state())
+        np.testing.assert_equal(resumed.state(), trained.state())
+        np.testing.assert_allclose(resumed.logits(windows), trained.logits(windows), atol=1e-4)
+        assert resumed.state()["steps"] == steps
+        assert resumed.state()["moments"][0].min() < 0 <= resumed.state()["moments"][1].min()
