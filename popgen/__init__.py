@@ -1,11 +1,15 @@
 """Generative population genetics: demographic fits from genomes, forecasts from Pool-Seq time series."""
 
+import sys
 from importlib import import_module
 from typing import Any
 
 from .errors import PopgenError
+from .provenance import ImportObserver
 
 __version__ = "0.1.0"
+
+sys.meta_path.insert(0, ImportObserver())
 
 # Imported on first use, so that help and spec errors come at once.
 _HOMES = {

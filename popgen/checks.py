@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from .spec import SpecSource, read_spec
+from .spec import SpecSource, read_spec, user_path
 
 
 def check(
@@ -26,7 +26,7 @@ def check(
         isinstance(data, dict) and "vcf" in data and "design" not in data
     )
     with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(cache or scratch)
+        folder = user_path(cache or scratch)
         if is_fit:
             from .gan_fit import check_fit
 

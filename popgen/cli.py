@@ -139,7 +139,7 @@ def check(spec: Path, **options: Any) -> None:
 @click.option("--length", type=float, default=1e6, show_default=True, help="Bases in each contig.")
 @click.option("--contigs", type=int, default=1, show_default=True, help="Independent contigs (VCF only).")
 @click.option("--seed", type=int, default=1, show_default=True)
-@click.option("--force", is_flag=True, help="Replace the file if it exists.")
+@click.option("--force", is_flag=True, help="Replace an earlier simulation.")
 def simulate(run: Path, **options: Any) -> None:
     """Simulate genomes from a fitted model, with msprime."""
     for path in popgen.simulate(run, **options):
@@ -149,9 +149,10 @@ def simulate(run: Path, **options: Any) -> None:
 @commands.command()
 @click.argument("runs", type=PATH, nargs=-1, required=True)
 @click.option("--out", type=PATH, default="results/compare", show_default=True, help="Folder for the page.")
-def compare(runs: tuple[Path, ...], out: Path) -> None:
+@click.option("--force", is_flag=True, help="Replace a comparison of other runs.")
+def compare(runs: tuple[Path, ...], out: Path, force: bool) -> None:
     """Rank models fitted to the same data, on held-out blocks."""
-    _conclude(popgen.compare(runs, out=out), out / "compare.html")
+    _conclude(popgen.compare(runs, out=out, force=force), out / "compare.html")
 
 
 commands.add_command(paper)

@@ -4,6 +4,7 @@ A matched fit is refitted without each block in turn, to first order, through it
 fit is scored on the blocks that its training never saw, and then so are all the others.
 """
 
+import json
 import os
 from collections.abc import Iterable
 from pathlib import Path
@@ -19,7 +20,8 @@ from .gan_report import RESULT_FORMAT
 from .gan_scorecard import Scorecard, read_scorecard
 from .report import COLOURS, Page, literal, new_figure
 from .runs import read_result
-from .storage import atomic, plain, write_json
+from .spec import user_path
+from .storage import check_replaceable, is_intact, json_text, plain, recorded
 
 FORMAT = "popgen-comparison/1"
 _MIN_BLOCKS = 3
@@ -112,12 +114,26 @@ def _page(comparison: dict[str, Any]) -> Page:
     return page
 
 
-def compare(runs: Iterable[str | Path], *, out: str | Path | None = None) -> dict[str, Any]:
+def _write(comparison: dict[str, Any], folder: Path, force: bool) -> None:
+    page, table = folder / "compare.html", folder / "compare.json"
+    earlier = json.loads(table.read_bytes())["ranking"] if is_intact(table) else []
+    same_runs = {row["run"] for row in earlier} == {row["run"] for row in comparison["ranking"]}
+    for path in (table, page):
+        check_replaceable(path, force or same_runs)
+    with recorded(page) as page_scratch, recorded(table) as table_scratch:
+        _page(comparison).write(page_scratch)
+        table_scratch.write_text(json_text(comparison), encoding="utf-8")
+
+
+def compare(
+    runs: Iterable[str | Path], *, out: str | Path | None = None, force: bool = False
+) -> dict[str, Any]:
     """Rank finished fits. With `out`, write `compare.json` and `compare.html` in that folder.
 
-    `preferred` is the run with the fewest parameters among those not clearly worse than the best.
+    `preferred` is the run with the fewest parameters among those not clearly worse than the best. An earlier
+    comparison of the same runs is renewed; one of other runs is replaced only with `force`.
     """
-    runs = [runs] if isinstance(runs, str | Path) else list(runs)
+    runs = [user_path(run) for run in ([runs] if isinstance(runs, str | Path) else runs)]
     if len({Path(run).resolve() for run in runs}) < 2:
         raise PopgenError("compare needs two or more different run folders")
     results = [read_result(run, RESULT_FORMAT) for run in runs]
@@ -151,6 +167,8 @@ def compare(runs: Iterable[str | Path], *, out: str | Path | None = None) -> dic
         for run, result in zip(runs, results, strict=True)
         if result.get("converged") is False
     ]
+    if len({result["provenance"].get("code") for result in results}) > 1:
+        notes.append("These runs were made by different versions of popgen's code.")
     if preferred["verdict"] == "rejected":
         notes.append("Even the preferred model's simulations do not pass for real; see its report.")
     comparison = {
@@ -162,7 +180,5 @@ def compare(runs: Iterable[str | Path], *, out: str | Path | None = None) -> dic
         "notes": notes,
     }
     if out is not None:
-        with atomic(Path(out) / "compare.html") as path:
-            _page(comparison).write(path)
-        write_json(Path(out) / "compare.json", comparison)
+        _write(comparison, user_path(out), force)
     return plain(comparison)

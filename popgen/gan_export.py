@@ -13,7 +13,8 @@ from .gan_rates import GeneticMap
 from .gan_report import RESULT_FORMAT
 from .progress import track
 from .runs import read_result
-from .storage import atomic, open_hdf5
+from .spec import user_path
+from .storage import check_replaceable, open_hdf5, recorded
 from .tables import write_table
 
 FORMAT = "popgen-generator/1"
@@ -48,13 +49,13 @@ def simulate(
     """Simulate `contigs` contigs of `length` bases with the fit's samples, rates and their variation.
 
     `out` ends in .vcf, .vcf.gz or .trees. A VCF is phased and complete, and gets a panel beside it.
-    Returns the files written.
+    `force` replaces earlier simulations that nobody has changed. Returns the files written.
     """
     import pysam
 
     from .gan_msprime import simulate_contigs
 
-    out = Path(out)
+    run, out = user_path(run), user_path(out)
     ending = next((end for end in (".vcf.gz", ".vcf", ".trees") if out.name.lower().endswith(end)), None)
     if ending is None:
         raise PopgenError(f"{out}: expected a name that ends in .vcf, .vcf.gz or .trees")
@@ -67,9 +68,8 @@ def simulate(
     read_result(run, RESULT_FORMAT)
     written = [out] if ending == ".trees" else [out, out.with_name(out.name[: -len(ending)] + ".panel.tsv")]
     for path in written:
-        if path.exists() and not force:
-            raise PopgenError(f"{path}: exists. Choose another --out, or add --force to replace it.")
-    with open_hdf5(Path(run) / "generator.h5", FORMAT) as file:
+        check_replaceable(path, force)
+    with open_hdf5(run / "generator.h5", FORMAT) as file:
         settings = json.loads(file.attrs["settings"])
         rates = (
             GeneticMap(file["map_position"][()], file["map_morgans"][()], "stretch")
@@ -78,7 +78,7 @@ def simulate(
         )
     samples, bases = settings["samples"], int(length)
     made = simulate_contigs(
-        demes.load(Path(run) / "model.yaml"),
+        demes.load(run / "model.yaml"),
         samples,
         settings["values"],
         [bases] * contigs,
@@ -87,7 +87,7 @@ def simulate(
         genetic_map=rates,
     )
     if ending == ".trees":
-        with atomic(out) as scratch:
+        with recorded(out) as scratch:
             next(made).dump(scratch)
         return written
 
@@ -102,7 +102,7 @@ def simulate(
         "\t".join(["#CHROM", "POS", "ID", "REF", "ALT", "QUAL", "FILTER", "INFO", "FORMAT", *names]),
     ]
     with (
-        atomic(out) as scratch,
+        recorded(out) as scratch,
         pysam.BGZFile(str(scratch), "wb", None) if ending == ".vcf.gz" else scratch.open("wb") as file,
     ):
         file.write("\n".join([*header, ""]).encode())
@@ -115,5 +115,6 @@ def simulate(
                 alternatives = ",".join(map(str, others)) or "."
                 site = f"{number}\t{int(variant.site.position) + 1}\t.\t{reference}\t{alternatives}"
                 file.write(f"{site}\t.\tPASS\t.\tGT\t".encode() + calls.tobytes())
-    write_table(written[1], ["sample", "population"], zip(names, homes, strict=True))
+    with recorded(written[1]) as scratch:
+        write_table(scratch, ["sample", "population"], zip(names, homes, strict=True))
     return written

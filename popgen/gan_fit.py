@@ -30,7 +30,10 @@ def fit(
     from .gan_run import OUTPUTS, carry_out
     from .runs import open_run
 
-    with open_run(out, resolved, outputs=OUTPUTS, force=force, cache=cache) as run, using_threads(threads):
+    with (
+        open_run(out, resolved, outputs=OUTPUTS, force=force, cache=cache, module=__name__) as run,
+        using_threads(threads),
+    ):
         return run.finished or run.finish(carry_out(run, resolved))
 
 

@@ -8,7 +8,7 @@ import shutil
 import time
 import zipfile
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -18,8 +18,21 @@ import numpy as np
 
 from . import __version__
 from .errors import PopgenError
-from .spec import RunSpec, input_files
-from .storage import atomic, check_format, checksum, fingerprint, plain, write_json
+from .provenance import code_digest
+from .spec import RunSpec, input_files, user_path
+from .storage import (
+    atomic,
+    check_format,
+    check_replaceable,
+    checksum,
+    fingerprint,
+    is_intact,
+    plain,
+    record_of,
+    recorded,
+    set_aside,
+    write_json,
+)
 
 log = logging.getLogger(__name__)
 
@@ -30,14 +43,14 @@ _LIBRARIES = ("numpy", "scipy", "numba", "msprime", "demes", "keras", "tensorflo
 
 def read_result(folder: str | Path, expected_format: str | None = None) -> dict[str, Any]:
     """The `result.json` of a finished run."""
-    path = Path(folder) / "result.json"
+    path = user_path(folder) / "result.json"
     try:
         result = json.loads(path.read_bytes())
     except (FileNotFoundError, NotADirectoryError):
         raise PopgenError(f"{folder}: not a finished run: it has no result.json") from None
     except ValueError as error:
         raise PopgenError(f"{path}: not valid JSON ({error})") from None
-    if not isinstance(result, dict) or "provenance" not in result:
+    if not isinstance(result, dict) or not isinstance(result.get("provenance"), dict):
         raise PopgenError(f"{path}: not a result of popgen")
     if expected_format:
         check_format(path, result.get("format"), expected_format)
@@ -47,10 +60,15 @@ def read_result(folder: str | Path, expected_format: str | None = None) -> dict[
 class Run:
     """A run in progress. All that it writes stays under `unfinished/` until `finish`."""
 
-    def __init__(self, folder: Path, spec: RunSpec, cache: Path | None) -> None:
+    def __init__(self, folder: Path, spec: RunSpec, cache: Path | None, module: str | None) -> None:
         self.folder = folder
         self.spec = spec
-        self.fingerprint = fingerprint([spec.model_dump(), [checksum(path) for path in input_files(spec)]])
+        self.code = code_digest(module)
+        self._checksums = {path: checksum(path) for path in input_files(spec)}
+        self.fingerprint = fingerprint(
+            [spec.model_dump(), [self._checksums[path] for path in input_files(spec)]]
+        )
+        self._inputs_confirmed = False
         #: Where prepared inputs go.
         self.cache = cache or folder / "prepared"
         #: The result, if the folder already holds this very run, finished.
@@ -71,6 +89,7 @@ class Run:
 
     def save(self, name: str, state: dict[str, Any]) -> None:
         """Write a checkpoint. Values are NumPy arrays, or data that JSON can hold."""
+        self._confirm_inputs()
         arrays: dict[str, Any] = {key: item for key, item in state.items() if isinstance(item, np.ndarray)}
         rest = json.dumps({key: item for key, item in state.items() if key not in arrays})
         with atomic(self._work / f"{name}.npz") as scratch:
@@ -108,22 +127,21 @@ class Run:
             "spec": plain(self.spec.model_dump(by_alias=True), path=relative),
             "seed": self.spec.seed,
             "versions": versions | {name: metadata.version(name) for name in _LIBRARIES},
-            "inputs": {relative(path): {"sha256": checksum(path)} for path in input_files(self.spec)},
+            "code": self.code,
+            "inputs": {relative(path): {"sha256": digest} for path, digest in self._checksums.items()},
             "fingerprint": self.fingerprint,
         }
 
     def finish(self, result: dict[str, Any]) -> dict[str, Any]:
         """Move the outputs into place and write `result.json`, last, with the time and the provenance."""
+        self._confirm_inputs()
         outputs = sorted(path.name for path in self.staged("").glob("[!.]*"))
         result = result | {"seconds": self.seconds, "files": outputs, "provenance": self.provenance()}
         write_json(self.staged("result.json"), result)
-        (self.folder / "result.json").unlink(missing_ok=True)
-        for path in self.folder.iterdir():
-            if path.name in self._replaced:
-                path.unlink()
+        self._clear_replaced()
         # Links, not moves: after a kill here, the resumed run still finds all that it had staged.
         for name in [*outputs, "result.json"]:
-            with atomic(self.folder / name) as scratch:
+            with recorded(self.folder / name) as scratch:
                 try:
                     scratch.hardlink_to(self.staged(name))
                 except OSError:
@@ -131,40 +149,76 @@ class Run:
         shutil.rmtree(self._work)
         return read_result(self.folder)
 
+    def _confirm_inputs(self) -> None:
+        """A run has read its inputs before it first stores anything, so later edits do not reach it."""
+        if not self._inputs_confirmed:
+            self.spec.origin.inputs.check()
+            self._inputs_confirmed = True
+
+    def _clear_replaced(self) -> None:
+        """Remove the run that this one replaces, `result.json` first. What may have been edited stays."""
+        for name in ["result.json", *self._replaced]:
+            path = self.folder / name
+            if is_intact(path):
+                path.unlink()
+                record_of(path).unlink()
+            elif path.exists() and self.staged(name).exists():
+                set_aside(path)
+
     def _write_state(self) -> None:
-        state = {"format": CHECKPOINT_FORMAT, "fingerprint": self.fingerprint, "seconds": self.seconds}
-        write_json(self._work / "state.json", state)
+        state = {"format": CHECKPOINT_FORMAT, "fingerprint": self.fingerprint, "code": self.code}
+        write_json(self._work / "state.json", state | {"seconds": self.seconds})
 
     def _claim(self, outputs: tuple[str, ...], force: bool) -> None:
         """Decide between returning, resuming and starting, without ever losing work unasked."""
-        if (self.folder / "result.json").exists():
+        result_file = self.folder / "result.json"
+        if result_file.exists():
             if not force:
                 self.finished = self._finished_result()
                 return
-            with suppress(PopgenError):
-                self._replaced = read_result(self.folder).get("files", [])
+            try:
+                listed = read_result(self.folder).get("files", [])
+                self._replaced = [path.name for path in self.folder.iterdir() if path.name in listed]
+            except PopgenError:
+                if not record_of(result_file).exists():
+                    check_replaceable(result_file, force)
+                self._replaced = [name for name in outputs if is_intact(self.folder / name)]
+        own = [path for path in [*self._checksums, *self.spec.origin.spec_files] if path.exists()]
         for name in [*outputs, *self._replaced]:
-            if not (path := self.folder / name).exists():
+            path = self.folder / name
+            if not path.exists() or not (name in outputs or is_intact(path)):
                 continue
-            if any(map(path.samefile, input_files(self.spec))):
+            if any(map(path.samefile, own)):
                 raise PopgenError(
                     f"{path}: is an input, and this run would replace it. Choose another --out."
                 )
-            # With a staged result, the file is this run's own, from a `finish` that was interrupted.
-            if not force and not self.staged("result.json").exists():
-                raise PopgenError(f"{path}: exists, and this run would write it. {_AGAIN}")
+            # A run's file that has no record may or may not have been edited: `finish` sets it aside.
+            if name not in self._replaced or record_of(path).exists():
+                # With a staged result, the file is this run's own, from a `finish` that was interrupted.
+                check_replaceable(path, force or self.staged("result.json").exists())
         self._resume_or_start(force)
 
     def _finished_result(self) -> dict[str, Any]:
         try:
             result = read_result(self.folder)
         except PopgenError as error:
+            if not record_of(self.folder / "result.json").exists():
+                raise PopgenError(f"{error}. Move it away, or choose another --out.") from None
             raise PopgenError(f"{error}. {_AGAIN}") from None
+        same_code = result["provenance"].get("code") == self.code
         if result["provenance"].get("fingerprint") != self.fingerprint:
-            raise PopgenError(f"{self.folder}: holds a finished run of another spec or data. {_AGAIN}")
+            what = "spec or data" if same_code else "spec, data or version of popgen"
+            raise PopgenError(f"{self.folder}: holds a finished run of another {what}. {_AGAIN}")
         if lost := [name for name in result["files"] if not (self.folder / name).exists()]:
             raise PopgenError(f"{self.folder}: holds this run, but {lost[0]} is gone; --force runs it again")
-        log.info("%s already holds this run, finished; --force runs it again", self.folder)
+        if same_code:
+            log.info("%s already holds this run, finished; --force runs it again", self.folder)
+        else:
+            log.warning(
+                "%s holds this run, finished by another version of popgen's code. These are its results; "
+                "--force runs it again with this version.",
+                self.folder,
+            )
         return result
 
     def _resume_or_start(self, force: bool) -> None:
@@ -176,13 +230,15 @@ class Run:
                 raise PopgenError(f"{state_file}: is damaged; delete {self._work} and run again") from None
             check_format(state_file, state["format"], CHECKPOINT_FORMAT)
             has_checkpoints = any(self._work.glob("[!.]*.npz"))
-            if state["fingerprint"] == self.fingerprint:
+            same_spec = state["fingerprint"] == self.fingerprint
+            if same_spec and state.get("code") == self.code:
                 self._started -= state["seconds"]
                 if has_checkpoints:
                     log.info("Resuming from the last checkpoint in %s", self.folder)
                 return
             if has_checkpoints and not force:
-                raise PopgenError(f"{self.folder}: holds an unfinished run of another spec or data. {_AGAIN}")
+                what = "version of popgen's code" if same_spec else "spec or data"
+                raise PopgenError(f"{self.folder}: holds an unfinished run of another {what}. {_AGAIN}")
             shutil.rmtree(self._work)
         elif any(self._work.glob("[!.]*")):
             raise PopgenError(f"{self._work}: exists, and popgen did not make it. Choose another --out.")
@@ -197,12 +253,14 @@ def open_run(
     outputs: tuple[str, ...],
     force: bool = False,
     cache: str | Path | None = None,
+    module: str | None = None,
 ) -> Iterator[Run]:
     """Take a run folder. If `run.finished` is set, return that; otherwise work, then call `run.finish`.
 
-    `outputs` names the files that the run may write, so that a user's own are not replaced.
+    `outputs` names the files that the run may write, so that a user's own are not replaced. `module` is
+    the `__name__` of the one that does the work; without it, any change in popgen counts as other code.
     """
-    folder = Path(out)
+    folder = user_path(out)
     if folder.exists() and not folder.is_dir():
         raise PopgenError(f"{folder}: is a file; --out takes a folder")
     folder.mkdir(parents=True, exist_ok=True)
@@ -211,6 +269,6 @@ def open_run(
     except filelock.Timeout:
         raise PopgenError(f"{folder}: another popgen process is running in this folder") from None
     with lock:
-        run = Run(folder, spec, Path(cache) if cache else None)
+        run = Run(folder, spec, user_path(cache) if cache else None, module)
         run._claim(outputs, force)
         yield run

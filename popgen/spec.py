@@ -1,8 +1,10 @@
 """YAML specs, resolved once into typed objects."""
 
 import difflib
+import os
 import re
 from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -10,6 +12,7 @@ import pydantic
 import yaml
 
 from .errors import PopgenError
+from .provenance import Watch
 
 MAX_YAML_BYTES = 1_000_000
 MAX_YAML_DEPTH = 20
@@ -105,9 +108,14 @@ def read_yaml(path: Path) -> dict[str, Any]:
     return document
 
 
+def user_path(value: str | Path) -> Path:
+    """A path as a user typed it: `~` is their home."""
+    return Path(os.path.expanduser(value))  # pathlib's raises on a name such as `~old.vcf`
+
+
 def locate(value: str | Path) -> Path:
     """A path from a spec, taken relative to the file in which it was written."""
-    return (getattr(value, "folder", Path()) / Path(value).expanduser()).absolute()
+    return (getattr(value, "folder", Path()) / user_path(value)).absolute()
 
 
 def _existing_file(value: Any) -> Path:
@@ -144,13 +152,23 @@ class Section(pydantic.BaseModel):
     def _known_keys(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             return given
-        allowed = [field.alias or name for name, field in cls.model_fields.items()]
+        allowed = [entry.alias or name for name, entry in cls.model_fields.items()]
         for key in given:
             if key not in allowed:
                 near = difflib.get_close_matches(str(key), allowed, n=1)
                 hint = f" Did you mean `{near[0]}`?" if near else ""
                 raise ValueError(f"unknown key `{key}`.{hint} Allowed: {', '.join(allowed)}")
         return {key: value for key, value in given.items() if value is not None}
+
+
+@dataclass
+class Origin:
+    """Where a spec came from. It plays no part in whether two specs are equal."""
+
+    inputs: Watch = field(compare=False)
+    """The files that the spec names, watched since before any was read."""
+    spec_files: list[Path] = field(default_factory=list, compare=False)
+    """The spec's own file, and those that it extends."""
 
 
 class RunSpec(Section):
@@ -162,6 +180,15 @@ class RunSpec(Section):
     """A line for the top of the report, such as what the data is or that the schedule is reduced."""
     device: Literal["auto", "cpu", "gpu"] = "auto"
     """Where networks run. `auto` takes a GPU if there is one; `gpu` fails without one."""
+
+    _origin: Origin
+
+    def model_post_init(self, _context: Any) -> None:
+        self._origin = Origin(Watch(input_files(self)))
+
+    @property
+    def origin(self) -> Origin:
+        return self._origin
 
 
 S = TypeVar("S", bound=Section)
@@ -207,13 +234,24 @@ def _merged(base: Any, changes: Any) -> Any:
     return merged
 
 
-def read_spec(source: SpecSource, overrides: Mapping[str, Any] | None = None) -> dict[str, Any]:
-    """A spec as plain data, with its `extends` chain and the dotted `overrides` applied."""
-    layers = [dict(source) if isinstance(source, Mapping) else read_yaml(Path(source))]
+def _extends_chain(source: SpecSource) -> tuple[list[dict[str, Any]], list[Path]]:
+    """A spec's layers, the base first, and the files that hold them."""
+    files = [] if isinstance(source, Mapping) else [user_path(source)]
+    layers = [dict(source) if isinstance(source, Mapping) else read_yaml(files[0])]
     while (parent := layers[0].pop("extends", None)) is not None:
         if len(layers) > MAX_EXTENDS or not isinstance(parent, str | Path):
             raise PopgenError(f"{source}: extends: expected a file, in a chain of {MAX_EXTENDS} at most")
-        layers.insert(0, read_yaml(locate(parent)))
+        files.append(locate(parent))
+        layers.insert(0, read_yaml(files[-1]))
+    return layers, files
+
+
+def read_spec(source: SpecSource, overrides: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """A spec as plain data, with its `extends` chain and the dotted `overrides` applied."""
+    return _flattened(_extends_chain(source)[0], overrides)
+
+
+def _flattened(layers: list[dict[str, Any]], overrides: Mapping[str, Any] | None) -> dict[str, Any]:
     for dotted, value in (overrides or {}).items():
         for key in reversed(dotted.split(".", MAX_YAML_DEPTH)):
             value = _Step({key: value})
@@ -230,16 +268,22 @@ def load_spec(
     """Resolve a spec file, or a mapping with the same keys, into `kind`."""
     changes = dict(overrides or {}) | ({} if seed is None else {"seed": seed})
     name = "spec" if isinstance(source, Mapping) else str(source)
-    return validate(kind, read_spec(source, changes), name=name)
+    layers, files = _extends_chain(source)
+    spec = validate(kind, _flattened(layers, changes), name=name)
+    if isinstance(spec, RunSpec):
+        spec.origin.spec_files = [path.absolute() for path in files]
+    return spec
 
 
 def input_files(value: Any) -> Iterator[Path]:
-    """Every file that a resolved spec names."""
+    """Every file that a resolved spec, or a part of one as plain data, names."""
     if isinstance(value, Path):
         yield value
     elif isinstance(value, Section):
         for _, item in value:
             yield from input_files(item)
+    elif isinstance(value, dict):
+        yield from input_files(list(value.values()))
     elif isinstance(value, list | tuple):
         for item in value:
             yield from input_files(item)

@@ -3,7 +3,9 @@
 import errno
 import functools
 import hashlib
+import itertools
 import json
+import logging
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -15,6 +17,10 @@ import h5py
 import numpy as np
 
 from .errors import PopgenError
+from .provenance import Watch, code_digest, file_stamp
+from .spec import input_files
+
+log = logging.getLogger(__name__)
 
 
 @contextmanager
@@ -41,14 +47,68 @@ def atomic(path: Path) -> Iterator[Path]:
 
 def checksum(path: Path) -> str:
     """SHA-256 of a file, computed once a process while the file stays the same."""
-    status = path.stat()
-    return _checksum(path.resolve(), status.st_size, status.st_ctime_ns)
+    return _checksum(path.resolve(), file_stamp(path))
 
 
 @functools.cache
-def _checksum(path: Path, size: int, changed: int) -> str:
+def _checksum(path: Path, stamp: tuple[int, int]) -> str:
+    return _sha256(path)
+
+
+def _sha256(path: Path) -> str:
+    watch = Watch([path])
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+        digest = hashlib.file_digest(file, "sha256").hexdigest()
+    watch.check()
+    return digest
+
+
+def record_of(path: Path) -> Path:
+    """Where the checksum of a file that popgen wrote is kept."""
+    return path.parent / ".popgen" / f"{path.name}.sha256"
+
+
+def is_intact(path: Path) -> bool:
+    """Whether popgen wrote this file, and nothing has changed it since."""
+    record = record_of(path)
+    return path.is_file() and record.is_file() and checksum(path).encode() in record.read_bytes().split()
+
+
+def check_replaceable(path: Path, force: bool) -> None:
+    """Refuse to write over a file, unless it is popgen's own, unchanged, and `force` is given."""
+    if not path.exists():
+        return
+    if not is_intact(path):
+        why = "was changed after popgen wrote it"
+        if not record_of(path).exists():
+            why = "exists, and popgen has no record of writing it"
+        raise PopgenError(f"{path}: {why}, so it is not replaced. Move it away, or choose another --out.")
+    if not force:
+        raise PopgenError(f"{path}: exists. Choose another --out, or add --force to replace it.")
+
+
+def set_aside(path: Path) -> None:
+    """Move a file that may hold someone's work into `replaced/` beside it, under a name that is free."""
+    folder = path.parent / "replaced"
+    folder.mkdir(exist_ok=True)
+    names = (f"{number}-{path.name}" if number > 1 else path.name for number in itertools.count(1))
+    kept = path.rename(next(folder / name for name in names if not (folder / name).exists()))
+    log.warning("%s may hold changes of yours, and is kept as %s", path, kept)
+
+
+@contextmanager
+def recorded(path: Path) -> Iterator[Path]:
+    """Like `atomic`, and the file's checksum is recorded. A file in the way is kept, unless it is intact."""
+    with atomic(path) as scratch:
+        yield scratch
+        # The record names the old content too, so that it holds on both sides of the renaming.
+        digests = [_sha256(scratch)]
+        if is_intact(path):
+            digests.append(checksum(path))
+        elif path.exists():
+            set_aside(path)
+        with atomic(record_of(path)) as record:
+            record.write_text("\n".join([*digests, ""]), encoding="utf-8")
 
 
 def plain(value: Any, *, path: Callable[[Path], str] = str) -> Any:
@@ -69,9 +129,13 @@ def fingerprint(settings: Any) -> str:
     return hashlib.sha256(json.dumps(plain(settings, path=checksum)).encode()).hexdigest()
 
 
+def json_text(value: Any) -> str:
+    return json.dumps(plain(value), indent=1) + "\n"
+
+
 def write_json(path: Path, value: Any) -> None:
     with atomic(path) as scratch:
-        scratch.write_text(json.dumps(plain(value), indent=1) + "\n", encoding="utf-8")
+        scratch.write_text(json_text(value), encoding="utf-8")
 
 
 def check_format(path: Path, found: Any, expected: str) -> None:
@@ -91,18 +155,25 @@ def open_hdf5(path: Path, expected_format: str) -> h5py.File:
 
 
 def prepared(folder: Path, kind: str, settings: Any, build: Callable[[Path], None]) -> Path:
-    """The HDF5 file that `build` writes for these settings and inputs, made at most once.
+    """The HDF5 file that `build` writes for these settings and inputs, made again only if it is damaged.
 
-    `settings` must hold all that the content depends on, the format version included. Runs that start
-    together wait for the first to finish the file.
+    `settings` must hold all that the content depends on, but for the code: `build`'s module and those that
+    it imports count by themselves. Runs that start together wait for the first to finish the file.
     """
-    path = folder / f"{kind}-{fingerprint(settings)[:24]}.h5"
-    if not path.exists():
-        folder.mkdir(parents=True, exist_ok=True)
-        with filelock.FileLock(folder / f".{path.name}.lock"):
-            for left_by_a_kill in folder.glob(f".partial-*-{path.name}*"):
-                left_by_a_kill.unlink()
-            if not path.exists():
-                with atomic(path) as scratch:
-                    build(scratch)
+    inputs = Watch(input_files(settings))
+    code = code_digest((build.func if isinstance(build, functools.partial) else build).__module__)
+    path = folder / f"{kind}-{fingerprint([settings, code])[:24]}.h5"
+    if is_intact(path):
+        return path
+    folder.mkdir(parents=True, exist_ok=True)
+    with filelock.FileLock(folder / f".{path.name}.lock"):
+        for left_by_a_kill in folder.glob(f".partial-*-{path.name}*"):
+            left_by_a_kill.unlink()
+        if not is_intact(path):
+            if path.exists():
+                log.warning("%s is damaged, and is prepared again", path)
+                path.unlink()
+            with recorded(path) as scratch:
+                build(scratch)
+                inputs.check()
     return path
