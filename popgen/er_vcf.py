@@ -1,9 +1,11 @@
 """Pools in a VCF or BCF, with allele depths from GATK, bcftools, freebayes, VarScan or PoolSNP."""
 
+import tempfile
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import closing
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pysam
@@ -11,9 +13,18 @@ import pysam
 from .er_data import BASES
 from .er_sync import Sites
 from .errors import PopgenError
-from .tables import reading
+from .gan_vcf import NoHeader, open_genotypes, quiet_htslib
+from .vcf_alleles import MAX_SNPS, NO_BASE, split_allele
 
-_BASE = {str(base): index for index, base in enumerate(BASES)}
+#: htslib gets this header for the file's own, in which callers leave keys out or miscount their values.
+_HEADER = (
+    "##fileformat=VCFv4.2\n"
+    + "".join(
+        f'##FORMAT=<ID={key},Number=.,Type=Integer,Description="">\n' for key in ("AD", "RD", "RO", "AO")
+    )
+    + '##FORMAT=<ID=GT,Number=1,Type=String,Description="">\n'
+    + "#CHROM\tPOS\tID\tREF\tALT\tQUAL\tFILTER\tINFO\tFORMAT\t"
+)
 
 
 class DepthVcf:
@@ -24,96 +35,132 @@ class DepthVcf:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.dropped: dict[str, int] = Counter()
-        with closing(self._lines()) as lines:  # type: ignore[type-var]
-            header = next((line for _, line in lines if not line.startswith("##")), "")
-        if not header.startswith("#CHROM"):
+        try:
+            self._file = open_genotypes(path)
+        except NoHeader:
             raise PopgenError(
                 f"{path}: not a VCF file: it has no #CHROM line. A sync file goes in `data.sync`."
-            )
-        self.names = header.split("\t")[9:]
+            ) from None
+        self.names = self._file.samples
         self.samples = len(self.names)
-
-    def _lines(self) -> Iterator[tuple[str, str]]:
-        """Each line that is not empty, after its place."""
-        with reading(self.path) as file:
-            is_bcf = file.read(3) == b"BCF"
-        with reading(self.path) as file:
-            if is_bcf:
-                with pysam.VariantFile(str(self.path)) as records:
-                    yield "header", str(records.header).splitlines()[-1]
-                    for number, record in enumerate(records, 1):
-                        yield f"record {number}", str(record).rstrip()
-            else:
-                for number, raw in enumerate(file, 1):
-                    if line := raw.decode("utf-8-sig", "replace").rstrip():
-                        # A depth that has lost its last digits would still be a number.
-                        if not raw.endswith(b"\n") and not line.startswith("#") and number > 1:
-                            raise PopgenError(
-                                f"{self.path}, line {number}: the last line has no line end; is it cut off?"
-                            )
-                        yield f"line {number}", line
 
     def sites(self, wanted: np.ndarray) -> Iterator[Sites]:
         """The SNPs that passed their filters, in pieces, with the `wanted` samples, counted from 0."""
+        last = self._file.first_number - 1
+        for text, _ in self._file.chunks():
+            lines = {}
+            for number, raw in enumerate(text.split(b"\n")[:-1], last + 1):
+                if (line := raw.rstrip()) and not line.startswith(b"#"):
+                    # htslib lets a record have no samples, or too many.
+                    if (found := line.count(b"\t") + 1) != 9 + self.samples:
+                        raise self._error(
+                            number, f"expected {9 + self.samples} columns, found {found}; is it cut off?"
+                        )
+                    lines[number] = line
+            last = number
+            # A depth that has lost its last digits would still be a number.
+            if self._file.lacks_line_end and last in lines:
+                raise self._error(last, "the last line has no line end; is it cut off?")
+            if len((sites := self._read(lines, wanted.tolist())).pos):
+                yield sites
+
+    def _error(self, number: int, cause: object) -> PopgenError:
+        return PopgenError(f"{self.path}, {self._file.unit} {number}: {cause}")
+
+    def _read(self, lines: dict[int, bytes], wanted: list[int]) -> Sites:
+        """The SNPs of these numbered lines."""
         contig, pos, bases = [], [], []
-        columns = (wanted + 9).tolist()
-        for place, line in self._lines():
-            if line.startswith("#"):
-                continue
-            cells = line.split("\t")
-            try:
-                if len(cells) != 9 + self.samples:
-                    raise ValueError(
-                        f"expected {9 + self.samples} columns, found {len(cells)}; is it cut off?"
-                    )
-                if not cells[1].isdecimal() or len(cells[1]) > 18:
-                    raise ValueError(f"expected a position in column 2, found {cells[1]!r:.40}")
-                alleles = _alleles(cells[3].upper(), cells[4].upper())
-                if cells[6] not in ("PASS", "."):
-                    self.dropped["failed a filter"] += 1
-                elif sum(base is not None for base in alleles) < 2:
-                    self.dropped["not a SNP"] += 1
-                else:
-                    bases.append(_depths(cells[8], [cells[column] for column in columns], alleles))
-                    contig.append(cells[0])
-                    pos.append(int(cells[1]))
-            except ValueError as error:
-                raise PopgenError(f"{self.path}, {place}: {error}") from None
-            if len(pos) == 4096:
-                yield Sites(np.array(contig, object), np.array(pos), np.array(bases, np.uint32))
-                contig, pos, bases = [], [], []
-        if pos:
-            yield Sites(np.array(contig, object), np.array(pos), np.array(bases, np.uint32))
+        header = _HEADER + "\t".join(map(str, range(self.samples)))
+        # By its path, pysam would refuse a file with plain gzip, a byte order mark or an empty line.
+        with tempfile.TemporaryFile() as piece, quiet_htslib():
+            piece.write(b"\n".join([header.encode(), *lines.values(), b""]))
+            piece.seek(0)
+            with pysam.VariantFile(piece) as records:
+                for number, line in lines.items():
+                    try:
+                        record = next(records)
+                        for offset, reads in self._snps(record, wanted):
+                            contig.append(record.chrom)
+                            pos.append(record.pos + offset)
+                            bases.append(reads)
+                    except OSError:
+                        found = line.decode(errors="replace")
+                        raise self._error(
+                            number, f"a position, genotype or depth is malformed in {found!r:.200}"
+                        ) from None
+                    except ValueError as error:
+                        raise self._error(number, error) from None
+        return Sites(np.array(contig, object), np.array(pos), np.array(bases, np.uint32))
+
+    def _snps(self, record: Any, wanted: list[int]) -> list[tuple[int, np.ndarray]]:
+        """Each SNP's offset within the record, and its reads by (pool, base)."""
+        if record.filter.keys() not in ([], ["PASS"]):
+            self.dropped["failed a filter"] += 1
+            return []
+        if not (snps := _snp_bases(record.alleles)):
+            self.dropped["not a SNP"] += 1
+            return []
+        depths = _depths(record, wanted)
+        return [(offset, depths @ has_base) for offset, has_base in snps]
 
 
-def _alleles(reference: str, others: str) -> list[int | None]:
-    """The base of each allele that differs from the reference in its first base at most."""
-    alleles = [reference, *others.split(",")]
-    return [_BASE.get(allele[:1]) if allele[1:] == reference[1:] else None for allele in alleles]
+@lru_cache(maxsize=4096)
+def _snp_bases(alleles: tuple[str, ...]) -> list[tuple[int, np.ndarray]]:
+    """Each offset at which these alleles hold a SNP, with a table (allele, base) of which has which base."""
+    ref = alleles[0].upper()
+    aligned = [list(ref)]
+    changes = np.zeros((MAX_SNPS, 2), np.int64)
+    for alt in alleles[1:]:
+        count = split_allele(
+            np.frombuffer(ref.encode(), np.uint8), np.frombuffer(alt.encode(), np.uint8), changes
+        )
+        is_aligned = alt.isalpha() and (len(alt) != len(ref) or changes[0, 1] != NO_BASE)
+        row = list(ref) if is_aligned else ["-"] * len(ref)
+        for offset, base in changes[:count].tolist():
+            # An indel's reads count neither at its own position nor at the bases that it deletes.
+            span = 1 + max(len(ref) - len(alt), 0) if base == NO_BASE else 1
+            row[offset : offset + span] = ("-" if base == NO_BASE else chr(base)) * span
+        aligned.append(row[: len(ref)])
+    has_base = np.array(aligned).T[:, :, None] == BASES
+    offsets = np.flatnonzero(has_base.any(axis=1).sum(axis=1) > 1)
+    return [(offset, has_base[offset].astype(np.int64)) for offset in offsets.tolist()]
 
 
-def _depths(layout: str, cells: list[str], alleles: list[int | None]) -> list[list[int]]:
-    keys = layout.split(":")
+def _depths(record: Any, wanted: list[int]) -> np.ndarray:
+    """Reads by (pool, allele)."""
+    keys, alleles = record.format.keys(), len(record.alleles)
     names = next((n for n in (["RD", "AD"], ["AD"], ["RO", "AO"]) if set(n) <= set(keys)), None)
     if names is None:
         raise ValueError(
-            f"FORMAT is {layout:.60}, and the depth of each allele is needed: AD, RD with AD, or RO with AO. "
-            "Genotypes or frequencies alone will not do."
+            f"FORMAT is {':'.join(keys):.60}, and the depth of each allele is needed: AD, RD with AD, or RO "
+            "with AO. Genotypes or frequencies alone will not do."
         )
-    places = [keys.index(name) for name in names]
-    rows = []
-    for cell in cells:
-        fields, row = cell.split(":"), [0, 0, 0, 0]
-        values = ",".join(fields[place] if place < len(fields) else "." for place in places).split(",")
-        if set(values) != {"."}:
-            if len(values) != len(alleles) or not all(
-                v == "." or (v.isdecimal() and len(v) < 10) for v in values
-            ):
+    samples, depths = record.samples, []
+    for column in wanted:
+        cell = samples[column]
+        reads = cell[names[0]] + cell[names[1]] if len(names) == 2 else cell["AD"]
+        if None in reads or len(reads) != alleles:
+            reads = [count or 0 for count in reads]
+            if not any(reads):
+                reads = [0] * alleles
+            elif names[0] == "RD" and len(reads) < alleles:
+                reads = _by_genotype(reads, cell.allele_indices, alleles)
+            elif len(reads) != alleles:
                 raise ValueError(
-                    f"expected {len(alleles)} allele depths in {'/'.join(names)}, found {cell!r:.60}"
+                    f"expected {alleles} allele depths in {'/'.join(names)}, found {len(reads)} in column "
+                    f"{column + DepthVcf.first_column}"
                 )
-            for base, value in zip(alleles, values, strict=True):
-                if base is not None and value != ".":
-                    row[base] = int(value)
-        rows.append(row)
-    return rows
+        depths += reads
+    if min(depths) < 0:
+        raise ValueError(f"a depth in {'/'.join(names)} is negative")
+    return np.array(depths).reshape(-1, alleles)
+
+
+def _by_genotype(reads: Sequence[int], genotype: Sequence[int | None], alleles: int) -> list[int]:
+    """PoolSNP and VarScan give depths of REF, then of only those ALT alleles that the pool's GT names."""
+    named = [0, *dict.fromkeys(allele for allele in genotype if allele)]
+    if len(named) != len(reads) and any(reads[1:]):
+        # VarScan's 0/0 may have reads of an allele that it does not name. The pool's frequency is unknown.
+        return [0] * alleles
+    found = dict(zip(named, reads, strict=False))
+    return [found.get(allele, 0) for allele in range(alleles)]

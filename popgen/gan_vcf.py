@@ -21,6 +21,22 @@ CHUNK_BYTES = 1 << 22
 MAX_LINE_BYTES = 1 << 26
 
 
+class NoHeader(PopgenError):
+    """The file is no VCF, or has lost its start."""
+
+
+@contextmanager
+def quiet_htslib() -> Iterator[None]:
+    """Keep htslib from printing: what it refuses, it also raises."""
+    import pysam
+
+    verbosity = pysam.set_verbosity(0)
+    try:
+        yield
+    finally:
+        pysam.set_verbosity(verbosity)
+
+
 class GenotypeFile:
     """A file's header, and its records as text."""
 
@@ -29,6 +45,8 @@ class GenotypeFile:
     first_number = 1
     has_names = True
     has_phase = True
+    #: Whether `chunks` has had to supply the newline of the last line.
+    lacks_line_end = False
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -74,7 +92,7 @@ class _Vcf(GenotypeFile):
                 if line and not line.startswith("#"):
                     break
                 self._note_contig(line)
-        raise PopgenError(
+        raise NoHeader(
             f"{self.path}: not a VCF, BCF or HDF5 file, or a truncated one: it has no `#CHROM` header line"
         )
 
@@ -90,6 +108,7 @@ class _Vcf(GenotypeFile):
                 if not chunk.endswith(b"\n"):
                     # A file that stops after a tab was cut short; it does not end in an empty call.
                     chunk = chunk.rstrip(b"\t") + b"\n"
+                    self.lacks_line_end = True
                 yield (
                     chunk,
                     os.lseek(file.fileno(), 0, os.SEEK_CUR) / size,
@@ -101,14 +120,11 @@ class _Bcf(GenotypeFile):
     def _open(self) -> Iterator[Any]:
         import pysam
 
-        verbosity = pysam.set_verbosity(0)
         try:
-            with pysam.VariantFile(str(self.path)) as file:
+            with quiet_htslib(), pysam.VariantFile(str(self.path)) as file:
                 yield file
         except (OSError, ValueError) as error:
             raise PopgenError(f"{self.path}: the BCF file is truncated or corrupt ({error})") from None
-        finally:
-            pysam.set_verbosity(verbosity)
 
     def read_header(self) -> None:
         with self._open() as file:

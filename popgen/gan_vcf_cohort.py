@@ -13,8 +13,9 @@ from .gan_filters import MIN_SNPS, Snps, frequency_floor, safe_frequency
 from .gan_spec import MAX_HAPLOTYPES
 from .gan_spool import Spool
 from .gan_vcf import GenotypeFile
-from .gan_vcf_parse import NO_BASE
+from .gan_vcf_parse import History
 from .gan_vcf_scan import Contigs, chunks
+from .vcf_alleles import NO_BASE
 
 #: A file is judged from its start: this many alleles, or this much text.
 _ALLELES, _TEXT_BYTES = 3000, 1 << 27
@@ -31,15 +32,15 @@ def _cohort_floor(
     if haplotypes > 4 * MAX_HAPLOTYPES:
         return 0, None
     counts, stated, text_bytes = [np.zeros((2, 0), np.int64)], [], 0
-    first_bit = np.arange(0, haplotypes, ploidy)
+    first_bit, history = np.arange(0, haplotypes, ploidy), History.empty(haplotypes)
     with Spool(folder, -(-haplotypes // 64)) as alleles, Spool(folder, alleles.width) as missing:
         for chunk, _ in chunks(file, contigs):
-            parsed = chunk.parse(first_bit, np.full_like(first_bit, ploidy), ploidy, False)
+            parsed = chunk.parse(first_bit, np.full_like(first_bit, ploidy), ploidy, False, history)
             ones = np.bitwise_count(parsed.carriers).sum(axis=1, dtype=np.int64)
             called = haplotypes - np.bitwise_count(parsed.missing).sum(axis=1, dtype=np.int64)
             # Tools differ in how they filter multi-allelic sites.
-            alone = (np.diff(parsed.place, prepend=-1) != 0) & (np.diff(parsed.place, append=-1) != 0)
-            keep = alone & (parsed.base != NO_BASE) & (ones < called)
+            _, site, entries = np.unique(parsed.place, return_inverse=True, return_counts=True)
+            keep = (entries[site] == 1) & (parsed.base != NO_BASE) & (ones < called)
             alleles.append(parsed.carriers[keep])
             missing.append(parsed.missing[keep])
             counts.append(np.array([np.minimum(ones, called - ones), called])[:, keep])

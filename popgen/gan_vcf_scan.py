@@ -96,7 +96,7 @@ class Chunk:
         self.file, self.text, self.first_number = file, text, first_number
         self.bytes = np.frombuffer(text, np.uint8)
         self.ends = np.flatnonzero(self.bytes == parse.NEWLINE)
-        changes, self.alts = parse.index_lines(self.bytes, self.ends)
+        changes, self.room = parse.index_lines(self.bytes, self.ends)
         firsts = np.flatnonzero(changes)
         numbers = [contigs.number(self._line(line).partition(b"\t")[0]) for line in firsts.tolist()]
         self.contig = np.repeat(numbers, np.diff(firsts, append=len(changes)))
@@ -104,10 +104,21 @@ class Chunk:
     def _line(self, line: int) -> bytes:
         return self.text[self.ends[line - 1] + 1 if line else 0 : self.ends[line]]
 
-    def parse(self, first_bit: np.ndarray, taken: np.ndarray, ploidy: int, inbred: bool) -> parse.Parsed:
-        out = parse.Parsed.empty(len(self.ends), self.alts.sum(), word_count(taken.sum()))
+    def parse(
+        self, first_bit: np.ndarray, taken: np.ndarray, ploidy: int, inbred: bool, history: parse.History
+    ) -> parse.Parsed:
+        out = parse.Parsed.empty(len(self.ends), self.room.sum(), word_count(taken.sum()))
         entries, self.stop, self.line, self.sample, self.found = parse.parse_lines(
-            self.bytes, self.ends, self.contig, self.alts.max(), first_bit, taken, ploidy, inbred, out
+            self.bytes,
+            self.ends,
+            self.contig,
+            self.room.max(),
+            first_bit,
+            taken,
+            ploidy,
+            inbred,
+            history,
+            out,
         )
         if self.stop not in (parse.FINE, parse.BAD_PLOIDY):
             raise self.error(self._mistake())
@@ -177,7 +188,7 @@ def find_ploidy(files: Sequence[GenotypeFile], samples: Sequence[str], contigs: 
     for file in files:
         columns = _columns(file, dict.fromkeys(samples, 1))
         for chunk, _ in chunks(file, contigs):
-            chunk.parse(*columns, 0, False)
+            chunk.parse(*columns, 0, False, parse.History.empty(len(samples)))
             if chunk.found > 2:
                 raise _ploidy_error(chunk, None)
             if chunk.stop == parse.BAD_PLOIDY:
@@ -186,7 +197,7 @@ def find_ploidy(files: Sequence[GenotypeFile], samples: Sequence[str], contigs: 
 
 
 class Entries:
-    """Every carried ALT allele of the files (see `gan_vcf_parse`), in the order in which they were read."""
+    """Every carried change in the files (see `gan_vcf_parse`), in the order in which they were read."""
 
     def __init__(self, taken: Mapping[str, int], folder: Path, cleanup: ExitStack) -> None:
         self._taken = taken
@@ -202,13 +213,14 @@ class Entries:
 
     def read(self, files: Sequence[GenotypeFile], contigs: Contigs, ploidy: Ploidy, inbred: bool) -> None:
         columns = [_columns(file, self._taken) for file in files]
+        history = parse.History.empty(self.haplotypes)
         sizes = [file.path.stat().st_size for file in files]
         with track(None, "Reading genotypes", total=sum(sizes), unit="B") as bar:
             for file, (first_bit, taken), size in zip(files, columns, sizes, strict=True):
                 done = invariant = covered = stretches = 0
                 met: set[int] = set()
                 for chunk, share in chunks(file, contigs):
-                    parsed = chunk.parse(first_bit, taken, ploidy.copies, inbred)
+                    parsed = chunk.parse(first_bit, taken, ploidy.copies, inbred, history)
                     if chunk.stop == parse.BAD_PLOIDY:
                         raise _ploidy_error(chunk, ploidy)
                     self.carriers.append(parsed.carriers)

@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
-from .gan_vcf_parse import CONFLICT, FIRST, KEPT, MONOMORPHIC, MULTIALLELIC, NO_BASE, NOT_SNP, UNPHASED
+from .gan_vcf_parse import CONFLICT, FIRST, KEPT, MONOMORPHIC, MULTIALLELIC, NOT_SNP, PARTIAL, UNPHASED
 from .gan_vcf_scan import Entries
+from .vcf_alleles import NO_BASE
 
 
 class Sites(NamedTuple):
@@ -31,6 +32,22 @@ def _bits(word: np.uint64) -> int:
         word &= word - np.uint64(1)
         count += 1
     return count
+
+
+@njit(cache=True, inline="always")
+def _carriers_of(
+    base: int, first: int, stop: int, word: int, bases: np.ndarray, flags: np.ndarray, carriers: np.ndarray
+) -> tuple[np.uint64, np.uint64]:
+    """The haplotypes with this base in any of a site's entries, and those on which repeats of it disagree."""
+    anywhere = in_some = np.uint64(0)
+    in_all = ~np.uint64(0)
+    for entry in range(first, stop):
+        if bases[entry] == base:
+            anywhere |= carriers[entry, word]
+            if not flags[entry] & PARTIAL:
+                in_some |= carriers[entry, word]
+                in_all &= carriers[entry, word]
+    return anywhere, in_some & ~in_all
 
 
 @njit(cache=True, nogil=True)
@@ -60,16 +77,18 @@ def _judge(
         absent = ones = others = 0
         for word in range(words):
             made = ~site_missing[site, word]
-            site_alleles[site, word] = carriers[high, word] & made
             absent += _bits(~made)
-            ones += _bits(site_alleles[site, word])
+            upper, clash = _carriers_of(bases[high], first, stop, word, bases, flags, carriers)
+            site_alleles[site, word] = upper & made
+            ones += _bits(upper & made)
+            conflict |= clash & made != 0
             if low != high:
-                others += _bits(carriers[low, word] & made)
-                third |= carriers[low, word] & site_alleles[site, word] != 0
-            for entry in range(first, stop):
-                same = high if bases[entry] == bases[high] else low
-                third |= bases[entry] != bases[same]
-                conflict |= (carriers[entry, word] ^ carriers[same, word]) & made != 0
+                lower, clash = _carriers_of(bases[low], first, stop, word, bases, flags, carriers)
+                others += _bits(lower & made)
+                third |= lower & upper & made != 0
+                conflict |= clash & made != 0
+        for entry in range(first, stop):
+            third |= bases[low] < bases[entry] < bases[high]
         total = haplotypes - absent
         called[site], minor[site] = total, min(ones, total - ones)
         if bases[high] == NO_BASE:

@@ -6,10 +6,12 @@ from collections import defaultdict
 
 import pysam
 
+from popgen.vcf_alleles import MAX_SNPS, MAX_SNPS_BY_INDEL
+
 
 def _call(cell):
     call = cell.get("GT", (None,))
-    unread = cell.get("DP") == 0 and (len(call) == 1 or not cell.phased)
+    unread = 0 in (cell.get("DP"), cell.get("MIN_DP")) and (len(call) == 1 or not cell.phased)
     return (None,) if unread else call
 
 
@@ -36,12 +38,23 @@ def bcftools_records(path, samples):
         yield contig, int(position), alleles.split(","), filters in ("PASS", "."), calls
 
 
-def _change(ref, alt):
-    """An allele as (offset, base), with no base unless it changes exactly one."""
-    changes = [(i, a, b) for i, (a, b) in enumerate(zip(ref.upper(), alt.upper(), strict=False)) if a != b]
-    if len(ref) == len(alt) and len(changes) == 1 and set(changes[0][1:]) <= set("ACGT"):
-        return changes[0][0], changes[0][2]
-    return 0, None
+def plain_changes(ref, alt):
+    """An allele as [(offset, base)], with no base for what is no SNP. Every place for a gap is tried."""
+    ref, alt = ref.upper(), alt.upper()
+    shared = min(len(ref), len(alt))
+
+    def mismatches(gap):
+        old, new = (
+            [*text[:gap], *text[len(text) - shared + gap :]] for text in (list(enumerate(ref)), list(alt))
+        )
+        return [(i, a, b) for (i, a), b in zip(old, new, strict=True) if a != b]
+
+    gap = min(range(shared + 1), key=lambda gap: len(mismatches(gap)))
+    indel = [] if len(ref) == len(alt) else [(max(gap - 1, 0), None)]
+    snps = [snp for snp in mismatches(gap) if (snp[0], None) not in indel]
+    if len(snps) > (MAX_SNPS_BY_INDEL if indel else MAX_SNPS) or any({a, b} - {*"ACGT"} for _, a, b in snps):
+        return [(0, None)]
+    return [(i, b) for i, _, b in snps] + indel or [(0, None)]
 
 
 def plain_snps(records, ploidy=2, inbred=False):
@@ -53,19 +66,21 @@ def plain_snps(records, ploidy=2, inbred=False):
             lacking = None in call or (inbred and len(set(call)) > 1)
             haplotypes += ([None] * ploidy if lacking else list(call))[: 1 if inbred else ploidy]
         for allele in set(haplotypes) - {0, None} if passed and position else ():
-            offset, base = _change(alleles[0], alleles[allele])
-            sites[contig, position + offset].append(
-                (base, [h if h is None else h == allele for h in haplotypes])
-            )
+            changes = plain_changes(alleles[0], alleles[allele])
+            for offset, base in changes:
+                carried = [h if h is None else h == allele for h in haplotypes]
+                sites[contig, position + offset].append((base, len(changes) == 1, carried))
     snps = {}
     for place, entries in sites.items():
-        bases = {base for base, _ in entries}
-        columns = list(zip(*(carried for _, carried in entries), strict=True))
+        bases = {base for base, _, _ in entries}
         states = []
-        for column in columns:
-            has = {base for (base, _), carried in zip(entries, column, strict=True) if carried}
-            lacks = {base for (base, _), carried in zip(entries, column, strict=True) if not carried}
-            unclear = len(has) > 1 or has & lacks
+        for column in zip(*(carried for _, _, carried in entries), strict=True):
+            said = [(base, alone, carried) for (base, alone, _), carried in zip(entries, column, strict=True)]
+            has = {base for base, _, carried in said if carried}
+            # Only alleles with no other change are repeats of each other.
+            unclear = len(has) > 1 or any(
+                {(base, True, True), (base, True, False)} <= {*said} for base in has
+            )
             states.append("." if None in column else "?" if unclear else next(iter(has), "REF"))
         seen = set(states) - {"."}
         if None not in bases and "?" not in seen and len(seen) == 2 and len(bases | seen) == 2:

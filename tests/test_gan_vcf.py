@@ -28,11 +28,11 @@ def small_blocks(monkeypatch):
 def random_records(rng, samples, ploidy=2, repeats=True):
     """Unsorted records with every kind of allele, call and FORMAT."""
     records = []
-    for number in range(150):
+    for number in range(300):
         ref, pool = [
             ("A", ["C", "G", "t"]),
             ("a", ["C", "G", "T", "AT", "*", "<DEL>", "<NON_REF>", *("A" + "C" * n for n in range(1, 7))]),
-            ("CAT", ["CGT", "CAA", "GAT", "C", "GGT"]),
+            ("CAT", ["CGT", "CAA", "GAT", "C", "GGT", "GGA", "CG", "GAAT", "CTCAA"]),
         ][rng.choice(3, p=[0.6, 0.2, 0.2])]
         alts = rng.permutation(pool)[: rng.choice([1, 1, 2, 13])]
         carried = rng.choice(len(alts) + 1, rng.choice([1, 2, 2, 2, 3]))
@@ -41,7 +41,7 @@ def random_records(rng, samples, ploidy=2, repeats=True):
         calls = [rng.choice(["|", "/"]).join(call) if rng.random() > 0.02 else "." for call in alleles]
         keys = rng.choice(["GT", "GT:DP"])
         calls = [call + rng.choice([":12", ":0", ":.", ""]) * (keys != "GT") for call in calls]
-        position = rng.integers(1, 200) if repeats else 5 * number + 1
+        position = rng.integers(1, 400) if repeats else 5 * number + 1
         passed = rng.choice(["PASS", "PASS", "PASS", ".", "low"])
         record = f"{rng.choice(list(CONTIGS))} {position} . {ref} {','.join(alts)} . {passed} . {keys} "
         records += [record + " ".join(calls)] * (1 + (repeats and rng.random() < 0.1))
