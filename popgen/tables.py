@@ -1,11 +1,14 @@
 """Tables as people save them: one reader for panels, designs, masks and maps, and a writer of TSV."""
 
 import csv
+import io
 import itertools
 import os
 import re
+import sys
 import unicodedata
-import zlib
+import warnings
+from array import array
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,7 +18,6 @@ from typing import Any, BinaryIO
 
 import charset_normalizer
 import numpy as np
-from isal.igzip_lib import IsalError
 from xopen import xopen
 
 from .errors import PopgenError
@@ -25,12 +27,23 @@ from .storage import atomic
 MAX_COLUMNS = 256
 
 _BGZF_END = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")
-_REMARK = re.compile(r"""[ "]*(#|```|sep=.$|(track|browser)\s+(\w+=|position|hide|pack|dense|full))""", re.I)
+#: xopen inflates with whichever of these libraries the platform has, and each raises its own error.
+_INFLATE_ERRORS = tuple(
+    sys.modules[name].error for name in ("zlib", "isal.isal_zlib", "zlib_ng.zlib_ng") if name in sys.modules
+)
+#: What a spreadsheet shows for a failed formula, in any language: #N/A, #REF!, #DIV/0!, #¿NOMBRE?, #NV.
+_ERROR_VALUE = re.compile(r"#(?:[¡¿]?[^\W\d_a-z]+(?:/0)?[!?]|[^\W\d_]/[^\W\d_]|NV)")
+_REMARK = re.compile(
+    rf"""[ "]*(?:(?!{_ERROR_VALUE.pattern}(?![^\s,;"]))#|```|(?i:sep=.$"""
+    r"|(?:track|browser)[ \t]+(?:\w+=|position|hide|pack|dense|full))).*",
+    re.M,
+)
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?", re.I)
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 _TEXT = np.dtypes.StringDType()
 _TOP_LINES = 200
-_BLOCK_CHARACTERS = 1 << 18
+#: Rows that become arrays together. Small blocks die young, which spares the garbage collector.
+_BLOCK_ROWS = 250
 
 
 def check_bgzf_end(path: Path) -> None:
@@ -51,7 +64,7 @@ def reading(path: Path) -> Iterator[BinaryIO]:
         # Opened by descriptor, so that xopen goes by the content and not by the name.
         with open(os.open(path, os.O_RDONLY), "rb") as raw, xopen(raw, "rb", threads=0) as file:
             yield file
-    except (EOFError, OSError, zlib.error, IsalError, LZMAError) as error:  # type: ignore[misc]
+    except (EOFError, OSError, LZMAError, *_INFLATE_ERRORS) as error:  # type: ignore[misc]
         cause = getattr(error, "strerror", None) or f"the file is truncated or corrupt ({error})"
         raise PopgenError(f"{path}: {cause}") from None
 
@@ -97,10 +110,15 @@ class Table:
         return PopgenError(f"{self.path}, line {self.lines[row]}: {cause}")
 
     def text(self, column: int, what: str) -> np.ndarray:
-        """A column in which no cell may be empty."""
+        """A column in which no cell may be empty, or hold a spreadsheet's error value."""
         cells = self.cells[column] if column < len(self.cells) else np.full(len(self), "", _TEXT)
         if (empty := cells == "").any():
             raise self.error(empty.argmax(), f"the {what} (column {column + 1}) is missing")
+        for row in np.flatnonzero(np.strings.startswith(cells, "#")):
+            if _ERROR_VALUE.fullmatch(cells[row]):
+                raise self.error(
+                    row, f"the {what} is {cells[row]}, a spreadsheet's error. Mend it, or remove the row."
+                )
         return cells
 
     def numbers(self, column: int, what: str) -> np.ndarray:
@@ -137,14 +155,52 @@ def is_number(cell: str) -> bool:
     return bool(_NUMBER.fullmatch(cell))
 
 
-def _text(path: Path) -> str:
+def _decoded(path: Path) -> str:
     with reading(path) as file:
         content = file.read()
     encodings = ["utf_8", "utf_16", "utf_32", "cp1252"]
     match = charset_normalizer.from_bytes(content, cp_isolation=encodings, threshold=np.inf).best()
     if match is None or "\0" in str(match):
-        raise PopgenError(f"{path}: not a text table. Save a spreadsheet as CSV or as tab-separated text.")
-    text = unicodedata.normalize("NFC", str(match)).replace("\ufeff", "").replace("\xa0", " ")
+        raise PopgenError(
+            f"{path}: not a text table. Save a spreadsheet as .xlsx, CSV or tab-separated text."
+        )
+    return str(match)
+
+
+def _worksheet(path: Path, headings: Mapping[str, str], width: int) -> str:
+    """As tab-separated text, the only sheet of a workbook that is filled, or else that has the header."""
+    import openpyxl
+
+    try:
+        # Its warnings are about styles and extensions, which it would drop if it saved the file.
+        with warnings.catch_warnings(action="ignore"):
+            book = openpyxl.load_workbook(path, data_only=True)
+    except Exception as error:
+        raise PopgenError(
+            f"{path}: cannot be read as a workbook ({error}). Save it again as .xlsx."
+        ) from None
+    sheets = {
+        sheet.title: [
+            ["" if cell is None else " ".join(str(cell).split()) for cell in row] for row in sheet.values
+        ]
+        for sheet in book.worksheets
+    }
+    filled = [name for name, rows in sheets.items() if any(map(any, rows))]
+    headed = [
+        name for name in filled if any(_is_header(r, headings, width) for r in sheets[name][:_TOP_LINES])
+    ]
+    if len(names := headed or filled) > 1:
+        raise PopgenError(
+            f"{path}: the table could be on sheet {' or '.join(names):.200}. Save one as a file of its own."
+        )
+    text = io.StringIO()
+    csv.writer(text, delimiter="\t").writerows(sheets[names[0]] if names else [])
+    return text.getvalue()
+
+
+def _normalised(text: str) -> str:
+    """With one form for accents, spaces and line ends."""
+    text = unicodedata.normalize("NFC", text).replace("\ufeff", "").replace("\xa0", " ")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
@@ -153,6 +209,7 @@ def _lines(text: str) -> Iterator[tuple[int, str]]:
 
 
 def _split(line: str, separator: str) -> list[str]:
+    """The cells of one line near the top, which may be a title with stray quotes."""
     line = line.replace("\t", " ").strip() if separator == " " else line
     cells = next(csv.reader([line[:10_000]], delimiter=separator, skipinitialspace=True), [])
     return [cell.strip() for cell in cells]
@@ -214,66 +271,38 @@ def _find_start(
     return [], 1
 
 
-def _regular_cells(text: str, separator: str) -> tuple[list[np.ndarray], np.ndarray] | None:
-    """`_any_cells`, faster, for rows of equal length with no quotes or remarks; None for any others."""
-    blocks, start, stop = [], 0, len(text.rstrip("\n"))
-    width = text.partition("\n")[0].count(separator) + 1
-    while start < stop:
-        end = text.find("\n", start + _BLOCK_CHARACTERS, stop)
-        block = text[start : stop if end < 0 else end]
-        start += len(block) + 1
-        folded = block.lower()
-        if not 1 < width <= MAX_COLUMNS or any(
-            m in folded for m in ('"', "#", "`", "sep=", "track", "browser")
-        ):
-            return None
-        cells = block.replace("\n", f"{separator}\n{separator}").split(separator)
-        breaks = block.count("\n")
-        if len(cells) != (breaks + 1) * (width + 1) - 1 or cells[width :: width + 1].count("\n") != breaks:
-            return None
-        if separator == " " and ("\t" in block or "" in cells):
-            return None
-        blocks.append([np.strings.strip(np.array(cells[i :: width + 1], _TEXT)) for i in range(width)])
-    columns = [np.concatenate(column) for column in zip(*blocks, strict=True)]
-    return (columns, np.arange(len(columns[0])) + 1) if columns else None
-
-
-def _any_cells(text: str, separator: str, path: Path, start: int) -> tuple[list[np.ndarray], np.ndarray]:
-    """The columns of `text`, and the line in it of each row. It begins at line `start` of the file."""
-
-    def body() -> Iterator[str]:
-        for _, line in _lines(text):
-            if _REMARK.match(line):
-                yield ""
-            elif separator == " " or (separator == "\t" and "\t" not in line):
-                yield separator.join(line.split())
-            else:
-                yield line
-
-    reader = csv.reader(body(), delimiter=separator, skipinitialspace=True, strict=True)
-    numbers: list[int] = []
-    blocks = []
+def _cells(text: str, separator: str, path: Path, start: int) -> tuple[list[np.ndarray], np.ndarray]:
+    """The columns of `text`, which begins at line `start` of the file, and the line of each row."""
+    text = re.sub("\n" + _REMARK.pattern, "\n", "\n" + text, flags=re.M)
+    if separator == " ":
+        text = text.replace("\t", " ")
+    elif separator == "\t" and " " in text:
+        # A row that was typed in by hand may have spaces for its tabs.
+        text = re.sub(r"\n([^\t\n]++)$", lambda row: "\n" + "\t".join(row[1].split()), text, flags=re.M)
+    source = io.TextIOWrapper(io.BytesIO(text[1:].encode()), "utf-8")
+    reader = csv.reader(source, delimiter=separator, skipinitialspace=True, strict=True)
+    blocks: list[list[np.ndarray]] = []
+    lines = array("q", [0])
     try:
         while True:
             rows = []
-            # Small blocks die young, which spares the garbage collector.
-            for row in itertools.islice(reader, 500):
+            for row in itertools.islice(reader, _BLOCK_ROWS):
                 rows.append(row)
-                numbers.append(reader.line_num)
+                lines.append(reader.line_num)
             if not rows:
                 break
-            block = itertools.islice(itertools.zip_longest(*rows, fillvalue=""), MAX_COLUMNS)
-            blocks.append((len(rows), [np.strings.strip(np.array(column, _TEXT)) for column in block]))
+            columns = itertools.islice(itertools.zip_longest(*rows, fillvalue=""), MAX_COLUMNS)
+            block = [np.array(list(map(str.strip, column)), _TEXT) for column in columns]
+            blocks.append(block or [np.full(len(rows), "", _TEXT)])
     except csv.Error as error:
-        line = start + (numbers[-1] if numbers else 0)
         raise PopgenError(
-            f"{path}, line {line}: cannot be split into cells; check its quotes ({error})"
+            f"{path}, line {start + lines[-1]}: cannot be split into cells; check its quotes ({error})"
         ) from None
     cells = [
-        np.concatenate([block[i] if i < len(block) else np.full(size, "", _TEXT) for size, block in blocks])
-        for i in range(max((len(block) for _, block in blocks), default=0))
+        np.concatenate([block[i] if i < len(block) else np.full_like(block[0], "") for block in blocks])
+        for i in range(max(map(len, blocks), default=0))
     ]
-    return cells, np.array(numbers, np.int64)
+    return cells, np.array(lines, np.int64)[:-1] + start
 
 
 def _has_row_names(path: Path, header: list[str], cells: list[np.ndarray], text: str) -> bool:
@@ -298,22 +327,26 @@ def _has_row_names(path: Path, header: list[str], cells: list[np.ndarray], text:
 def read_table(path: Path, headings: Mapping[str, str], *, width: int = 2, numeric: bool = False) -> Table:
     """Read a table with at least `width` columns, with or without a header.
 
-    `headings` maps each of our names for a column to the headings it goes by: a regular expression for the
-    heading in lower case with only its letters and digits. The header is the row that holds two of them;
-    `Table.candidates` is empty without one. `numeric` says that every row holds
-    numbers, so that leading rows with none are titles, or a header of unknown headings.
+    `headings` maps each of our names for a column to a regular expression for the headings that it goes by,
+    in lower case with only their letters and digits. The header is the row that holds two of them;
+    `Table.candidates` is empty without one. `numeric` says that every row holds numbers, so that leading
+    rows with none are titles, or a header of unknown headings.
 
-    Cells may be quoted and separated by tabs, semicolons, commas or spaces. Empty rows, `#` comments,
-    `track` lines and repeats of the header are skipped. A table with no rows is an error.
+    The file is an .xlsx workbook, or text whose cells may be quoted and separated by tabs, semicolons,
+    commas or spaces. Empty rows, `#` comments, `track` lines and repeats of the header are skipped. A table
+    with no rows is an error.
     """
-    text = _text(path)
+    is_workbook = path.suffix.lower() in (".xlsx", ".xlsm")
+    text = _normalised(_worksheet(path, headings, width) if is_workbook else _decoded(path))
     first = next((number for number, line in _lines(text) if line and not _REMARK.match(line)), 1)
     top = list(itertools.islice(_lines(text), max(0, first - _TOP_LINES), first + _TOP_LINES))
-    separator = _separator([line for _, line in top if not _REMARK.match(line)], width)
+    separator = (
+        "\t" if is_workbook else _separator([line for _, line in top if not _REMARK.match(line)], width)
+    )
     header, start = _find_start(top, separator, headings, width, numeric)
     text = "".join(text.split("\n", start - 1)[start - 1 :])
-    cells, numbers = _regular_cells(text, separator) or _any_cells(text, separator, path, start)
-    keep = np.zeros(len(numbers), bool)
+    cells, lines = _cells(text, separator, path, start)
+    keep = np.zeros(len(lines), bool)
     while cells and not (cells[-1] != "").any():
         cells.pop()
     for column in cells:
@@ -321,12 +354,15 @@ def read_table(path: Path, headings: Mapping[str, str], *, width: int = 2, numer
     if header:
         keep &= ~np.all([column == name for column, name in zip(cells, header, strict=False)], axis=0)
     if not keep.any() or len(cells) < min(2, width):
-        raise PopgenError(f"{path}: no rows of data were found; expected a table of {width} or more columns")
+        raise PopgenError(
+            f"{path}: no rows of data were found; expected a table of {width} or more columns. "
+            "Rows that start with # are comments."
+        )
     if not keep.all():
         cells = [column[keep] for column in cells]
     if numeric and header and _has_row_names(path, header, cells, text):
         cells = cells[1:]
-    return Table(path, header, _headings(header, headings), cells, numbers[keep] + start - 1)
+    return Table(path, header, _headings(header, headings), cells, lines[keep])
 
 
 def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:

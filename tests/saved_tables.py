@@ -2,6 +2,19 @@
 
 import gzip
 
+import openpyxl
+
+
+def write_workbook(path, **sheets):
+    book = openpyxl.Workbook()
+    book.remove(book.active)
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    book.save(path)
+    return path
+
 
 def _text(rows, separator="\t", end="\n"):
     return "".join(separator.join(map(str, row)) + end for row in rows)

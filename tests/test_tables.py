@@ -1,12 +1,13 @@
 import csv
 import gzip
+import subprocess
+import sys
 
 import numpy as np
 import pysam
 import pytest
-from saved_tables import WAYS
+from saved_tables import WAYS, write_workbook
 
-from popgen import tables
 from popgen.errors import PopgenError
 from popgen.tables import read_table, write_table
 
@@ -33,22 +34,52 @@ def test_random_tables_come_back_however_they_are_saved(tmp_path, way, header):
         assert table.numbers(2, "share").tolist() == shares
 
 
-def test_the_fast_splitter_agrees_with_the_csv_module(monkeypatch):
-    monkeypatch.setattr(tables, "_BLOCK_CHARACTERS", 10)
-    rng = np.random.default_rng(1)
-    odd = ["", " ", "\t", ",", "a b", " x ", '"q"', "#", "\n", "Track x=1"]
-    fast = 0
-    for _ in range(1000):
-        separator = rng.choice(list("\t;, "))
-        cells = np.where(
-            rng.random((5, 3)) < 0.06, rng.choice(odd, (5, 3)), rng.integers(0, 99, (5, 3)).astype(str)
-        )
-        text = "\n".join(map(separator.join, cells))
-        if found := tables._regular_cells(text, separator):
-            columns, lines = tables._any_cells(text, separator, None, 1)
-            assert np.array_equal(found[0], columns) and np.array_equal(found[1], lines), text
-            fast += 1
-    assert 300 < fast < 900
+def test_ragged_rows_keep_their_lines_across_blocks(tmp_path):
+    rows = ["a,1,2"] * 600 + ['b,3,4,"two\nlines"'] + [""] * 1200 + ["c,5,6"]
+    table = read(tmp_path, "\n".join(rows))
+    assert table.lines[-3:].tolist() == [600, 601, 1803]
+    assert [column[-2:].tolist() for column in table.cells[2:]] == [["4", "6"], ["two\nlines", ""]]
+
+
+@pytest.mark.parametrize("value", ["#N/A", "#REF!", "#DIV/0!", "#NAME?", "#NV", "#¡VALOR!", "#Н/Д"])  # noqa: RUF001
+@pytest.mark.parametrize("way", ["tabs", "semicolons", "quoted", "spaces"])
+def test_a_spreadsheets_error_is_no_comment(tmp_path, value, way):
+    table = read(tmp_path, WAYS[way]([["a", 1, 2], ["#b", 3, 4], ["#NVIDIA", 3, 4], [value, 5, 6]]))
+    assert table.lines.tolist() == [1, 4]
+    with pytest.raises(PopgenError, match=r"line 4: the name is #.*spreadsheet's error"):
+        table.text(0, "name")
+
+
+def test_workbooks(tmp_path):
+    rows = [
+        ["My table"],
+        [],
+        [None, "Name", "Count", "Share"],
+        [None, 'a, "b"\nc', 7, 0.5],
+        [None, "007", 8.0, 1],
+    ]
+    path = write_workbook(tmp_path / "a.XLSX", notes=[["read", "me", "first"]], data=rows, empty=[])
+    table = read_table(path, HEADINGS, width=3, numeric=True)
+    assert table.columns == {"name": 1, "count": 2, "share": 3} and table.lines.tolist() == [4, 5]
+    assert [column.tolist() for column in table.cells[1:]] == [['a, "b" c', "007"], ["7", "8"], ["0.5", "1"]]
+    with pytest.raises(PopgenError, match="on sheet old or new"):
+        read_table(write_workbook(path, old=rows, new=rows), HEADINGS)
+    with pytest.raises(PopgenError, match="no rows"):
+        read_table(write_workbook(path, empty=[]), HEADINGS)
+    path.write_bytes(path.read_bytes()[:-30])
+    with pytest.raises(PopgenError, match="cannot be read as a workbook"):
+        read_table(path, HEADINGS)
+
+
+@pytest.mark.parametrize("absent", [[], ["isal"], ["isal", "zlib_ng"]])
+def test_a_corrupt_file_is_named_whichever_library_inflates_it(tmp_path, absent):
+    (tmp_path / "a").write_bytes(gzip.compress(b"")[:10] + b"\xff" * 50)
+    program = (
+        f"import pathlib, sys; sys.modules.update(dict.fromkeys({absent}));"
+        "from popgen.tables import read_table; read_table(pathlib.Path(sys.argv[1]), {})"
+    )
+    ended = subprocess.run([sys.executable, "-c", program, tmp_path / "a"], capture_output=True, text=True)
+    assert "the file is truncated or corrupt" in ended.stderr.splitlines()[-1]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
