@@ -78,14 +78,15 @@ class Experiment:
         by_snp = ("contig", "pos", "alleles", "counts", "depth")
         return replace(self, **{name: getattr(self, name)[rows] for name in by_snp})
 
+    def of_samples(self, keep: slice | np.ndarray) -> "Experiment":
+        return replace(
+            self, counts=self.counts[:, keep], depth=self.depth[:, keep], samples=self.samples[keep]
+        )
+
     def split(self, generation: int) -> tuple["Experiment", "Experiment"]:
         """The samples up to a generation, and those after it."""
         cut = int(np.searchsorted(self.samples.generation, generation, "right"))
-        before, after = (
-            replace(self, counts=self.counts[:, part], depth=self.depth[:, part], samples=self.samples[part])
-            for part in (slice(cut), slice(cut, None))
-        )
-        return before, after
+        return self.of_samples(slice(cut)), self.of_samples(slice(cut, None))
 
     def frequencies(self) -> np.ndarray:
         """Observed frequencies, (SNP, replicate, time); NaN where there are no reads."""

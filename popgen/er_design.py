@@ -1,5 +1,8 @@
 """Design tables: which replicate and generation each pool of a file is."""
 
+import re
+from dataclasses import dataclass, replace
+
 import numpy as np
 
 from .er_data import FOUNDERS, Samples
@@ -9,39 +12,52 @@ from .er_vcf import DepthVcf
 from .errors import PopgenError
 from .tables import Table, is_number, read_table
 
+_NUMBERED = "(number|num|no|nr)?"
 _HEADINGS = {
-    "column": "column|col|synccol(umn)?|column(number|no|index)",
-    "sample": "sample|sample(name|id)|name|pool|pool(name|id)|id",
-    "replicate": "replicates?|reps?|repl|replicate(name|id|number)|line|cage|population",
-    "generation": "generation|generations|gen|time|timepoint",
-    "pool": "poolindividuals?|individuals|poolsize|(no?|num|number)(of)?ind(ividual|iv)?s?|ind.*pool",
+    "column": f"(sync|vcf)?col(umn)?({_NUMBERED}|index)",
+    "sample": f"(sample|pool)({_NUMBERED}|name|id)|name|id",
+    "replicate": f"(replicates?|reps?|repl)({_NUMBERED}|name|id)",
+    "generation": f"(time(in)?|{_NUMBERED}(of)?)(gens?|generations?){_NUMBERED}",
+    "individuals": f"(pool(size)?|n|{_NUMBERED}(of)?)individuals?((per|in)pool)?|(n|no|num)(of)?ind(iv)?s?",
+    "treatment": "(treatment|treat|trt|(selection)?regime|selection|condition|environment|env|group"
+    "|temperature|temp|diet)s?(name|id)?|medium|media",
+    # The replicate, unless another column is; then they may be treatments.
+    "population": "line|cage|population",
+    # These do not say their unit.
+    "time": f"(time(point)?|tp|day|week|month|year|transfer|passage|cycle)s?{_NUMBERED}",
+    "size": "(pool|sample)sizes?.*|size",
 }
+#: As in F10, G10 or gen_10.
+_GENERATION_PREFIX = re.compile(r"^(f|g|gen|generation)[ _.]*(?=\d)", re.I)
 #: Replicates of these names, if sampled only at the start, are the founders of all the others.
 _FOUNDER_NAMES = {"all", "*", "founder", "founders", "base", "ancestor", "ancestral", "shared", "0"}
 
 
-def read_design(spec: Data, source: SyncFile | DepthVcf) -> tuple[np.ndarray, Samples, list[str]]:
-    """The file's samples that the design names, counted from 0, and what they are, in order of generation;
-    and the unread columns of numbers that might have been meant as the pools' sizes."""
+@dataclass(frozen=True)
+class Design:
+    pools: np.ndarray
+    """The file's samples that the design names, counted from 0, in order of generation."""
+    samples: Samples
+    """What each of those is."""
+    headings: dict[str, str]
+    """The heading that was taken for each of the pool, replicate, generation and pool's individuals."""
+    unread: list[str]
+    """The headings of the other columns."""
+    unused: list[str]
+    """The file's other samples."""
+
+
+def read_design(spec: Data, source: SyncFile | DepthVcf) -> Design:
     table = read_table(spec.design, _HEADINGS, width=3, numeric=True)
-    where = table.columns if table.header else {"column": 0, "replicate": 1, "generation": 2}
-    if not {"replicate", "generation"} <= where.keys() or not {"column", "sample"} & where.keys():
-        raise PopgenError(
-            f"{spec.design}: expected the headings `column` (or `sample`), `replicate` and `generation`, "
-            f"found {', '.join(table.header):.200}"
-        )
     if len(table) > MAX_SAMPLES:
         raise PopgenError(f"{spec.design}: has {len(table):,} rows, and the limit is {MAX_SAMPLES:,}")
-    sample = _samples(table, where, source)
+    where = _find_columns(table, source)
+    pool = _pools(table, where["pool"], source)
     spellings: dict[str, str] = {}
     written = table.text(where["replicate"], "replicate").tolist()
     names = [spellings.setdefault(name.casefold(), name) for name in written]
-    generation = table.integers(where["generation"], "generation")
-    if (wrong := (generation < 0) | (generation > MAX_GENERATION)).any():
-        raise table.error(wrong.argmax(), f"expected a generation from 0 to {MAX_GENERATION:,}")
-    if not 2 <= (count := len(set(generation))) <= MAX_TIME_POINTS:
-        raise PopgenError(f"{spec.design}: expected 2 to {MAX_TIME_POINTS} generations, found {count}")
-    individuals = _individuals(table, where, spec)
+    generation = _generations(table, where["generation"])
+    individuals = _individuals(table, where.get("pool_individuals"), spec)
 
     first = generation == generation.min()
     continued = {name for name, is_first in zip(names, first, strict=True) if not is_first}
@@ -52,8 +68,9 @@ def read_design(spec: Data, source: SyncFile | DepthVcf) -> tuple[np.ndarray, Sa
         if name in continued or (has_own_start and name.casefold() not in _FOUNDER_NAMES)
     )
     replicate = np.array([replicates.index(name) if name in replicates else FOUNDERS for name in names])
+    _require_one_treatment(table, replicate, first)
 
-    by_sample: dict[int, int] = {}
+    by_pool: dict[int, int] = {}
     by_cell: dict[tuple[int, int], int] = {}
     for row in range(len(table)):
         cell = (int(replicate[row]), int(generation[row]))
@@ -61,30 +78,100 @@ def read_design(spec: Data, source: SyncFile | DepthVcf) -> tuple[np.ndarray, Sa
             raise table.error(
                 row, f"replicate {names[row]} has generation {cell[1]} on line {table.lines[earlier]} too"
             )
-        if (earlier := by_sample.setdefault(sample[row], row)) != row:
+        if (earlier := by_pool.setdefault(pool[row], row)) != row:
             if not (first[row] and first[earlier]):
                 raise table.error(
                     row,
-                    f"column {sample[row] + source.first_column} is on line {table.lines[earlier]} too; "
+                    f"column {pool[row] + source.first_column} is on line {table.lines[earlier]} too; "
                     "only a sample of the founders can serve several replicates",
                 )
             replicate[earlier] = FOUNDERS
-    rows = np.array(list(by_sample.values()))
+    rows = np.array(list(by_pool.values()))
     rows = rows[np.lexsort((replicate[rows], generation[rows]))]
-    unread = [
-        table.header[i] if i < len(table.header) else f"column {i + 1}"
-        for i, cells in enumerate(table.cells)
-        if "pool" not in where and i not in where.values() and all(map(is_number, cells))
-    ]
-    return sample[rows], Samples(replicates, replicate, generation, 2 * individuals)[rows], unread
+    return Design(
+        pool[rows],
+        Samples(replicates, replicate, generation, 2 * individuals)[rows],
+        headings={name: table.heading(column) for name, column in where.items()},
+        unread=[
+            table.heading(column)
+            for column, cells in enumerate(table.cells)
+            if column not in where.values() and (cells != "").any()
+        ],
+        unused=[_pool_name(source, index) for index in range(source.samples) if index not in by_pool],
+    )
 
 
-def _samples(table: Table, where: dict[str, int], source: SyncFile | DepthVcf) -> np.ndarray:
+def _pool_name(source: SyncFile | DepthVcf, index: int) -> str:
+    column = f"column {index + source.first_column}"
+    return f"{source.names[index]} ({column})" if index < len(source.names) else column
+
+
+def _listed(table: Table, columns: list[int]) -> str:
+    return " or ".join(f"`{table.heading(column):.60}`" for column in columns)
+
+
+def _filled(table: Table, name: str) -> list[int]:
+    """The candidates for `name` that hold anything."""
+    found = table.candidates.get(name, [])
+    return [column for column in found if column < len(table.cells) and (table.cells[column] != "").any()]
+
+
+def _find_columns(table: Table, source: SyncFile | DepthVcf) -> dict[str, int]:
+    """The columns to read. Their headings must say what they hold, and in which unit."""
+    generation = table.column("generation", "generation")
+    if generation is None and (times := _filled(table, "time")):
+        raise PopgenError(
+            f"{table.path}: the unit of {_listed(table, times)} is not known. If it counts generations, "
+            "head it `generation`; otherwise add a column `generation`."
+        )
+    individuals = table.column("individuals", "number of individuals in a pool")
+    if individuals is None and (sizes := _filled(table, "size")):
+        raise PopgenError(
+            f"{table.path}: the unit of {_listed(table, sizes)} is not known: it may count individuals or "
+            "chromosomes. Give diploid individuals (half the chromosomes), and head it `pool_individuals`."
+        )
+    replicate = table.column("replicate" if "replicate" in table.candidates else "population", "replicate")
+    pool = table.column("column", "pool's column")
+    if replicate is None or generation is None or (pool is None and "sample" not in table.candidates):
+        raise PopgenError(
+            f"{table.path}: expected the headings `column` (or `sample`), `replicate` and `generation` above "
+            f"the first row, found {', '.join(table.header) or 'none':.200}"
+        )
+    where = {
+        "pool": _column_of_names(table, source) if pool is None else pool,
+        "replicate": replicate,
+        "generation": generation,
+    }
+    return where if individuals is None else where | {"pool_individuals": individuals}
+
+
+def _naming(table: Table, source: SyncFile | DepthVcf) -> list[int]:
+    """The columns that name samples of the file. Others with such headings hold the user's own labels."""
+    return [i for i in _filled(table, "sample") if set(table.cells[i].tolist()) & set(source.names)]
+
+
+def _column_of_names(table: Table, source: SyncFile | DepthVcf) -> int:
+    if naming := _naming(table, source):
+        return naming[0]
+    first, name = source.first_column, source.path.name
+    for column in _filled(table, "sample"):
+        if all(map(is_number, table.text(column, "sample"))):
+            raise PopgenError(
+                f"{table.path}: the numbers in {_listed(table, [column])} may count pools or columns. Give "
+                f"each pool's column in {name}, where the first pool's is {first}, and head it `column`."
+            )
+    has = f"whose samples are {', '.join(source.names):.300}" if source.names else "which has no header"
+    raise PopgenError(
+        f"{table.path}: {_listed(table, table.candidates['sample'])} names no sample of {name}, {has}. "
+        f"Add a column `column` with each pool's column in that file, where the first pool's is {first}."
+    )
+
+
+def _pools(table: Table, column: int, source: SyncFile | DepthVcf) -> np.ndarray:
+    """Each row's sample of the file, counted from 0. Every column that names samples must agree."""
     first, last = source.first_column, source.first_column + source.samples - 1
-    column = where.get("column", where.get("sample", 0))
     cells = table.text(column, "column or sample").tolist()
-    named = "column" not in where and set(cells) <= set(source.names)
-    if all(map(is_number, cells)) and not named:
+    if column in table.candidates.get("column", []) and any(map(is_number, cells)):
         numbers = table.integers(column, "column")
         if (wrong := (numbers < first) | (numbers > last)).any():
             raise table.error(
@@ -92,29 +179,46 @@ def _samples(table: Table, where: dict[str, int], source: SyncFile | DepthVcf) -
                 f"column {numbers[wrong][0]} holds no read counts: in {source.path.name} they are in columns "
                 f"{first} to {last}, counting the contig's as 1",
             )
-        return numbers - first
-    for row, cell in enumerate(cells):
-        if not source.names:
-            if is_number(cell):
-                continue
-            raise table.error(
-                row, f"{source.path.name} has no header that could name {cell!r:.60}; give column numbers"
-            )
-        if source.names.count(cell) != 1:
-            raise table.error(
-                row,
-                f"{source.path.name} has {source.names.count(cell) or 'no'} samples named {cell!r:.60}; "
-                f"it has {', '.join(source.names):.300}",
-            )
-    return np.array([source.names.index(cell) for cell in cells])
+        pools = numbers - first
+    else:
+        for row, cell in enumerate(cells):
+            if source.names.count(cell) != 1:
+                raise table.error(
+                    row,
+                    f"{source.path.name} has {source.names.count(cell) or 'no'} samples named {cell!r:.60}; "
+                    f"it has {', '.join(source.names) or 'no header, so give column numbers':.300}",
+                )
+        pools = np.array([source.names.index(cell) for cell in cells])
+    for other in _naming(table, source):
+        for row, (pool, name) in enumerate(zip(pools, table.cells[other].tolist(), strict=True)):
+            if name and [name] != source.names[pool : pool + 1]:
+                raise table.error(
+                    row,
+                    f"`{table.heading(column)}` and `{table.heading(other)}` disagree: one gives "
+                    f"{_pool_name(source, pool):.80} of {source.path.name}, the other {name:.60}. Correct "
+                    "the row, or keep only the column that is right.",
+                )
+    return pools
 
 
-def _individuals(table: Table, where: dict[str, int], spec: Data) -> np.ndarray:
+def _generations(table: Table, column: int) -> np.ndarray:
+    written = table.text(column, "generation")
+    cells = list(table.cells)
+    cells[column] = np.array([_GENERATION_PREFIX.sub("", cell) for cell in written], written.dtype)
+    generation = replace(table, cells=cells).integers(column, "generation")
+    if (wrong := (generation < 0) | (generation > MAX_GENERATION)).any():
+        raise table.error(wrong.argmax(), f"expected a generation from 0 to {MAX_GENERATION:,}")
+    if not 2 <= (count := len(set(generation))) <= MAX_TIME_POINTS:
+        raise PopgenError(f"{table.path}: expected 2 to {MAX_TIME_POINTS} generations, found {count}")
+    return generation
+
+
+def _individuals(table: Table, column: int | None, spec: Data) -> np.ndarray:
     individuals = np.full(len(table), spec.pool_individuals or np.nan)
-    if where.get("pool", len(table.cells)) < len(table.cells):
-        given = table.cells[where["pool"]] != ""
-        rows = Table(table.path, [], {}, [cells[given] for cells in table.cells], table.lines[given])
-        individuals[given] = rows.integers(where["pool"], "pool's individuals")
+    if column is not None and column < len(table.cells):
+        given = table.cells[column] != ""
+        rows = replace(table, cells=[cells[given] for cells in table.cells], lines=table.lines[given])
+        individuals[given] = rows.integers(column, "pool's individuals")
     if (wrong := ~(individuals >= 1)).any():
         raise table.error(
             wrong.argmax(),
@@ -122,3 +226,24 @@ def _individuals(table: Table, where: dict[str, int], spec: Data) -> np.ndarray:
             "or in a column `pool_individuals`",
         )
     return individuals
+
+
+def _require_one_treatment(table: Table, replicate: np.ndarray, first: np.ndarray) -> None:
+    """Replicates share one s, so that opposite responses to two treatments would cancel."""
+    for column in _filled(table, "treatment") + _filled(table, "population"):
+        cells = table.cells[column]
+        # The first samples are often labelled `base`; they count only if no later one has a label.
+        labelled = (cells != "") & (replicate != FOUNDERS)
+        rows = labelled & ~first if (labelled & ~first).any() else labelled
+        labels = [cell.casefold() for cell in cells[rows]]
+        pairs = set(zip(labels, replicate[rows], strict=True))
+        renames_replicates = len(pairs) == len(set(labels)) == len(set(replicate[rows]))
+        if column in table.candidates.get("population", []) and renames_replicates:
+            continue
+        if len(set(labels)) > 1:
+            raise PopgenError(
+                f"{table.path}: `{table.heading(column)}` holds several treatments "
+                f"({', '.join(dict.fromkeys(labels)):.200}), and a run takes all replicates to be under the "
+                "same selection. Make one design for each, with the founders in all; or, if these are not "
+                "treatments, remove the column."
+            )

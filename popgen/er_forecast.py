@@ -1,6 +1,8 @@
 """`popgen forecast`: from a spec to a run folder."""
 
-from collections.abc import Mapping
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +30,8 @@ from .er_vae import VaeForecaster, require_even_spacing
 from .errors import PopgenError
 from .runs import Run, open_run
 from .spec import SpecSource, load_spec
+
+log = logging.getLogger(__name__)
 
 FORMAT = "popgen-forecast-result/1"
 MAX_FORECAST_GENERATIONS = 200
@@ -116,9 +120,23 @@ def forecast(
         return run.finished or run.finish(_work(plan, run))
 
 
-def _work(plan: Plan, run: Run) -> dict[str, Any]:
-    from .er_report import write_report
+@contextmanager
+def _dispensable(part: str, notes: list[str]) -> Iterator[None]:
+    """A step whose failure becomes a note, so that it does not cost the finished forecast."""
+    try:
+        yield
+    except Exception as error:
+        # Numba wraps an interrupt that reaches compiled code.
+        if isinstance(error, SystemError):
+            raise
+        log.debug("%s failed", part, exc_info=True)
+        notes.append(
+            f"{part} could not be made ({type(error).__name__}: {error!s:.300}). The forecast is complete; "
+            "--force runs it all again."
+        )
 
+
+def _work(plan: Plan, run: Run) -> dict[str, Any]:
     spec = plan.spec
     data, truth, account = plan.load(run.cache)
     training, held_out = data.split(plan.train_until)
@@ -142,12 +160,19 @@ def _work(plan: Plan, run: Run) -> dict[str, Any]:
     result: dict[str, Any] = {"format": FORMAT, "method": spec.method, "label": spec.label, "data": account}
     result |= describe_estimates(training, truth, ne, s) | method.describe()
     result["selection"] = selection(run, training, truth, s, scan, spec.state_space.fdr)
-    result["scores"] = score(path, training, held_out, truth, plan.generations)
-    result["ld"], pairs = linkage(run, spec, training, truth, method)
+    notes = notes_on(spec, account)
+    result |= {"scores": None, "ld": None}
+    pairs: dict[str, np.ndarray] = {}
+    with _dispensable("The scores", notes):
+        result["scores"] = score(path, training, held_out, truth, plan.generations)
+    with _dispensable("The estimates of LD", notes):
+        result["ld"], pairs = linkage(run, spec, training, truth, method)
     if truth and spec.simulate and spec.simulate.export:
         export(run, data, truth)
-    result |= {"summary": summary(result), "notes": notes_on(spec, account)}
-    with run.output("report.html") as scratch:
+    result |= {"summary": summary(result, spec), "notes": notes}
+    with _dispensable("The report", notes), run.output("report.html") as scratch:
+        from .er_report import write_report
+
         write_report(scratch, result, run.provenance(), data, truth, path, s, scan, pairs)
     return result
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import optimize, special, stats
 
+from .er_baselines import LARGEST_NE
 from .er_data import FOUNDERS, Experiment, spread
 from .er_posterior import Observations, Prior, Series
 
@@ -16,12 +17,18 @@ STRETCHES = 10
 MEMORIES, BLIND_MEMORY = (6, 2, 1, 0.5, 0.25, 0.1), 1
 #: `Prior.fade`, in training spans, if every SNP moves and if none does.
 FADE, LASTING = 3, 1000
+#: The most drift, span / (2 Ne), that is searched: by then 99% of the diversity is gone.
+MOST_DRIFT = 5.0
 
 
 @dataclass(frozen=True)
 class Drift:
     ne: np.ndarray
     """(contig + 1, 3): the estimate and its 95% interval. The last row is the whole genome's."""
+    given: np.ndarray
+    """Whether each row of `ne` is the spec's value, and no estimate."""
+    searched: tuple[float, float]
+    """The least and the largest Ne that an estimate can be."""
     own: np.ndarray
     """Whether each contig's Ne is its own."""
     extra_noise: float
@@ -49,7 +56,7 @@ def learn_drift(data: Experiment, given: np.ndarray) -> Drift:
     everywhere, known = Observations(data[chosen]), given[data.contig[chosen]]
     span = everywhere.times[-1]
     # The parameter is the log of all the drift, span / (2 Ne).
-    limits = (np.log(span / 2e7), np.log(5.0))
+    limits = (np.log(span / (2 * LARGEST_NE)), np.log(MOST_DRIFT))
     latest_start = 0 if FOUNDERS in samples.replicate else samples.times[0]
     # Until a replicate is followed over two intervals, noise in its last sample cannot be told from drift.
     noisiest = 20 * (np.bincount(samples.replicate[samples.time > 0]).max() > 1 or not np.isnan(known).any())
@@ -78,7 +85,9 @@ def learn_drift(data: Experiment, given: np.ndarray) -> Drift:
         reach = stats.t.ppf(0.975, STRETCHES - 1) * error
         return span / 2 / np.exp(np.clip([x, x + reach, x - reach], *limits))
 
-    ne = np.tile(estimate(rows), (len(given) + 1, 1))
+    # One value that is given for every contig is the genome's too.
+    is_given = np.r_[~np.isnan(given), (given == given[0]).all()]
+    ne = np.tile(np.full(3, given[0]) if is_given[-1] else estimate(rows), (len(given) + 1, 1))
     edges = np.searchsorted(data.contig[rows], np.arange(len(given) + 1))
     own = ~np.isnan(given)
     ne[:-1][own] = given[own, None]
@@ -88,7 +97,7 @@ def learn_drift(data: Experiment, given: np.ndarray) -> Drift:
             own[contig] = True
             if len(part) < len(rows):
                 ne[contig] = estimate(part)
-    return Drift(ne, own, extra_noise, head_start)
+    return Drift(ne, is_given, (span / (2 * MOST_DRIFT), LARGEST_NE), own, extra_noise, head_start)
 
 
 def learn_prior(series: Series, like: Prior | None = None) -> Prior:

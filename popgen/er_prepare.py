@@ -16,10 +16,11 @@ import numpy as np
 from .er_data import FOUNDERS, Experiment, Samples, blocks
 from .er_design import read_design
 from .er_spec import Data
+from .er_store import new_hdf5
 from .er_sync import SyncFile
 from .er_vcf import DepthVcf
 from .errors import PopgenError
-from .gan_masks import contig_key
+from .gan_masks import contig_key, natural
 from .progress import track
 from .storage import open_hdf5, prepared
 
@@ -36,7 +37,8 @@ class Reads:
     def __init__(self, spec: Data) -> None:
         self.spec = spec
         self.source = SyncFile(spec.sync) if spec.sync else DepthVcf(Path(spec.vcf or ""))
-        self.wanted, self.samples, self.unread = read_design(spec, self.source)
+        self.design = read_design(spec, self.source)
+        self.samples = self.design.samples
 
     def load(self, train_until: int, cache: Path) -> tuple[Experiment, dict[str, Any]]:
         """The SNPs, and an account of what was kept and dropped."""
@@ -55,9 +57,11 @@ class Reads:
                     used = place[rows] >= 0
                     arrays[name][place[rows][used]] = file[name][rows][used][:, kept[0]]
             contigs = tuple(file["contigs"].asstr()[:])
-        account["unused_columns"] = self.source.samples - len(self.wanted)
-        account["unread_design_columns"] = self.unread
-        account["repeated_founder_samples"] = len(self.wanted) - len(kept[0])
+        account["unused_columns"] = len(self.design.unused)
+        account["unused_samples"] = self.design.unused
+        account["design_columns"] = self.design.headings
+        account["unread_design_columns"] = self.design.unread
+        account["repeated_founder_samples"] = len(self.design.pools) - len(kept[0])
         return Experiment(contigs, samples=kept[1], **arrays), account
 
     def _stream(self, path: Path, training: int) -> None:
@@ -69,8 +73,8 @@ class Reads:
         founding = int((self.samples.time == 0).sum())
         # Sums of counts times random weights: columns that agree in them are copies of each other.
         weights, digest = np.random.default_rng(0), np.zeros((2, founding), np.uint64)
-        width, minor_reads, lines = len(self.wanted), [], 0
-        with h5py.File(path, "w", locking=False) as file, track(None, "Reading", unit="site") as bar:
+        width, minor_reads, lines = len(self.design.pools), [], 0
+        with new_hdf5(path, FORMAT) as file, track(None, "Reading", unit="site") as bar:
             bar.bar_format = "{desc}: {n:,} sites"
             for key, shape, kind in (
                 ("contig", (), "i4"),
@@ -82,7 +86,7 @@ class Reads:
                 file.create_dataset(
                     key, (0, *shape), kind, maxshape=(None, *shape), chunks=(2048, *shape), fletcher32=True
                 )
-            for sites in self.source.sites(self.wanted):
+            for sites in self.source.sites(self.design.pools):
                 lines += len(sites.pos)
                 bar.update(len(sites.pos))
                 names = set(sites.contig)
@@ -127,8 +131,13 @@ class Reads:
                 dropped["further allele of a SNP"] = repeats
             file["contigs"] = np.array(list(contigs), h5py.string_dtype())
             file["same_as"] = (digest[:, :, None] == digest[:, None]).all(0).argmax(0)
-            file["account"] = json.dumps({"sites": lines, "dropped": dropped})
-            file.attrs["format"] = FORMAT
+            file["account"] = json.dumps(
+                {
+                    "sites": lines,
+                    "dropped": dropped,
+                    "unused_contigs": sorted(seen - contigs.keys(), key=natural),
+                }
+            )
 
     def _order(
         self, contig: np.ndarray, pos: np.ndarray, minor_reads: list[np.ndarray], contigs: list[str]

@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from .er_data import BASES, Experiment, spread
+from .er_results import ne_caveat
 from .er_simulate import Truth
 from .er_state_space import Scan
 from .er_store import read_rows
@@ -104,6 +105,8 @@ def write_report(
             if v and not isinstance(v, dict)
         ),
     )
+    if columns := result["data"].get("design_columns"):
+        page.table(["Column of the design", "Taken for"], ([h, name] for name, h in columns.items()))
     page.details("Spec, versions and checksums", provenance)
     page.write(path)
 
@@ -157,7 +160,10 @@ def _trajectories(
 def _scores(page: Page, scores: dict[str, Any]) -> None:
     page.heading("Scores on held-out generations")
     if scores["reads"]:
-        page.text(f"The read counts of {scores['reads']['snps']:,} SNPs, which the model did not see.")
+        page.text(
+            f"The read counts of {scores['reads']['snps']:,} SNPs at generations "
+            f"{', '.join(map(str, scores['generations']))}, which the model did not see."
+        )
         keys = ("absolute_error", "rmse", "crps", "log_score", "coverage")
         page.table(
             [
@@ -198,17 +204,28 @@ def _population_size(page: Page, result: dict[str, Any]) -> None:
     if model := result.get("state_space"):
         rows = [("Whole genome", model["ne"]), *list(model["ne_by_contig"].items())[:100]]
         page.table(
-            ["Contig", "Ne", "95% from", "to"],
-            ([name, ne["estimate"], ne["low"], ne["high"]] for name, ne in rows),
+            ["Contig", "Ne", "95% from", "to", "Source"], ([name, *_ne_cells(ne)] for name, ne in rows)
         )
-        page.text(
-            "This Ne comes from how the replicates differ from each other. Contigs not listed take the "
-            "genome's. poolSeq's estimates below also count shared selection as drift, and are often lower."
-        )
+        if not all(ne["given"] for _, ne in rows):
+            page.text(
+                "An estimate comes from how the replicates differ from each other. poolSeq's estimates "
+                "below also count shared selection as drift, and are often lower."
+                if len(result["data"]["replicates"]) > 1
+                else "With one replicate, an estimate counts all change as drift."
+            )
+        page.text("Contigs not listed take the genome's Ne.")
     page.table(
         ["Replicate", *result["data"]["replicates"], "Mean"],
         [["poolSeq's Ne", *map(float, result["pool_seq"]["ne_by_replicate"]), result["pool_seq"]["ne"]]],
     )
+    if result["pool_seq"]["ne_on_bound"]:
+        page.note("poolSeq's mean Ne lies on its bound: sampling noise explains all the change.")
+
+
+def _ne_cells(ne: dict[str, Any]) -> list[Any]:
+    if ne["given"]:
+        return [ne["estimate"], "", "", "Given."]
+    return [ne["estimate"], ne["low"], ne["high"], f"Estimated. {ne_caveat(ne)}".strip()]
 
 
 def _manhattan(

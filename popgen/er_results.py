@@ -1,12 +1,13 @@
 """The parts of a forecast's result.json, and its tables."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from .er_baselines import NoChange, mean_ne
+from .er_baselines import LARGEST_NE, NoChange, mean_ne
 from .er_data import BASES, FOUNDERS, Experiment, Forecaster, Frequencies, blocks, neighbours_of, spread
 from .er_ld import Baselines, spearman_by_threshold
 from .er_scores import against_reads, against_truth, cmh_statistic, ranking
@@ -44,19 +45,25 @@ def describe_data(data: Experiment, train_until: int, generations: np.ndarray) -
     }
 
 
+def _some(names: Sequence[str], most: int = 12) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(name[:60] for name in names[:most]) + more
+
+
 def notes_on(spec: ForecastSpec, account: dict[str, Any]) -> list[str]:
     notes = []
     if copies := account.get("repeated_founder_samples"):
         notes.append(f"{copies} of the first samples are copies of another, which counts once.")
-    if unused := account.get("unused_columns"):
-        notes.append(f"The design leaves out {unused} of the file's samples.")
+    if unused := account.get("unused_samples"):
+        notes.append(f"The design leaves out {len(unused):,} of the file's samples: {_some(unused)}.")
+    if unused := account.get("unused_contigs"):
+        notes.append(f"No SNP was used from {len(unused):,} of the file's contigs: {_some(unused)}.")
     if unread := account.get("unread_design_columns"):
-        notes.append(
-            f"Not read from the design: {', '.join(unread):.200}. Pool sizes need the heading "
-            "`pool_individuals`; the spec's value was used for all."
-        )
+        notes.append(f"Not read from the design: {_some(unread)}.")
+        if "pool_individuals" not in account["design_columns"]:
+            notes[-1] += " Pool sizes need the heading `pool_individuals`; the spec's value was used for all."
     if empty := account.get("empty_samples"):
-        notes.append(f"Samples without any reads, taken as missing: {', '.join(empty):.300}.")
+        notes.append(f"Samples without any reads, taken as missing: {_some(empty)}.")
     if dropped := account.get("dropped"):
         causes = "; ".join(f"{cause}: {count:,}" for cause, count in dropped.items())
         notes.append(f"Kept {account['snps']:,} of {account['sites']:,} sites. Dropped, by cause: {causes}.")
@@ -65,6 +72,8 @@ def notes_on(spec: ForecastSpec, account: dict[str, Any]) -> list[str]:
         notes.append(f"With {times} training generations, the VAE's time batch shrinks to {times - 1}.")
     if len(account["replicates"]) == 1 and spec.ne is None:
         notes.append("With one replicate, selection that touches many SNPs cannot be told from drift.")
+    if spec.ne is not None and not spec.uses_ne:
+        notes.append(f"`ne` is given, but {spec.method} does not use it.")
     return notes
 
 
@@ -73,7 +82,12 @@ def describe_estimates(
 ) -> dict[str, Any]:
     """poolSeq's Ne and s and, for a simulation, what Figures 1 and 3 of the paper show of a data set."""
     found: dict[str, Any] = {
-        "pool_seq": {"ne": mean_ne(ne), "ne_by_replicate": ne, "absolute_s": np.quantile(abs(s), QUANTILES)}
+        "pool_seq": {
+            "ne": mean_ne(ne),
+            "ne_on_bound": bool(np.isclose(mean_ne(ne), LARGEST_NE)),
+            "ne_by_replicate": ne,
+            "absolute_s": np.quantile(abs(s), QUANTILES),
+        }
     }
     if truth is None:
         return found
@@ -104,11 +118,11 @@ def describe_estimates(
 def score(
     path: Path, training: Experiment, held_out: Experiment, truth: Truth | None, generations: np.ndarray
 ) -> dict[str, Any] | None:
-    """Scores of the stored forecast at the held-out generations that it reaches."""
+    """Scores of the stored forecast at the held-out generations that it holds."""
     scored = np.isin(held_out.samples.times, generations)
     if not scored.any():
         return None
-    held_out = held_out.split(held_out.samples.times[scored][-1])[0]
+    held_out = held_out.of_samples(np.flatnonzero(scored[held_out.samples.time]))
     times = held_out.samples.times
     columns = np.searchsorted(generations, times)
 
@@ -127,8 +141,8 @@ def score(
     }
     if truth and len(rows := np.r_[truth.targets, truth.others]):
         mean, sd, low, high = stored(rows)
-        first = len(training.samples.times)
-        true = truth.frequency(rows)[..., first : first + len(times)]
+        true = truth.frequency(rows)[..., len(training.samples.times) :][..., scored]
+        truth = replace(truth, oracle=truth.oracle[..., scored])
         last = training[rows].filled_frequencies()[..., -1]
         scores["truth"] = against_truth(truth, true, last, Frequencies(mean, sd), low, high)
     return scores
@@ -217,17 +231,39 @@ def export(run: Run, data: Experiment, truth: Truth) -> None:
     write_table(run.staged("targets.tsv"), ["chrom", "pos", "allele", "effect"], targets)
 
 
-def summary(result: dict[str, Any]) -> list[str]:
+def ne_caveat(ne: dict[str, Any]) -> str:
+    """What to know of a state-space Ne that lies on a bound of the search, or whose interval ends on one."""
+    if "estimate" in ne["on_bound"]:
+        return "It lies on a bound of the search: the data do not determine it."
+    return "Its interval ends on a bound of the search, and is open there." if ne["on_bound"] else ""
+
+
+def _ne_lines(result: dict[str, Any], spec: ForecastSpec) -> list[str]:
+    """The Ne that the forecast used: first what was given, then what was estimated."""
+    lines, subject = [], "Ne"
+    if spec.ne and spec.uses_ne:
+        if not isinstance(spec.ne, dict):
+            return [f"Ne, given: {spec.ne:,.0f}."]
+        lines.append(f"Ne, given: {_some([f'{ne:,.0f} on {name}' for name, ne in spec.ne.items()])}.")
+        if spec.ne.keys() >= set(result["data"]["contigs"]):
+            return lines
+        subject = "Ne of the whole genome"
+    if "state_space" in result:
+        ne = result["state_space"]["ne"]
+        value = "{estimate:,.0f} (95% interval {low:,.0f} to {high:,.0f})".format(**ne)
+        return [*lines, f"{subject}, estimated: {value}. {ne_caveat(ne)}".strip()]
+    found = result["pool_seq"]
+    caveat = " That is its bound: the data do not determine it." if found["ne_on_bound"] else ""
+    return [*lines, f"{subject}, by poolSeq's estimator: {found['ne']:,.0f}.{caveat}"]
+
+
+def summary(result: dict[str, Any], spec: ForecastSpec) -> list[str]:
     data, scores = result["data"], result["scores"] or {}
     lines = [
         f"Forecast {data['snps']:,} SNPs in {len(data['replicates'])} replicates from generation "
         f"{data['training_generations'][-1]} to {data['forecast_generations'][-1]} with {result['method']}."
     ]
-    if "state_space" in result:
-        ne = result["state_space"]["ne"]
-        lines.append("Ne, estimated: {estimate:,.0f} (95% interval {low:,.0f} to {high:,.0f}).".format(**ne))
-    else:
-        lines.append(f"Ne, by poolSeq's estimator: {result['pool_seq']['ne']:,.0f}.")
+    lines += _ne_lines(result, spec)
     if found := result["selection"]:
         lines.append(
             f"Selected, or linked to a selected site: {found['discoveries']:,} SNPs at a false-discovery "

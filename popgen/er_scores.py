@@ -60,7 +60,7 @@ def against_truth(
         "mean_change": np.abs(forecast.mean[..., -1] - last).mean(),
     }
     if truth.oracle.size:
-        runs = truth.oracle[..., : true.shape[2]] / truth.founders.haplotypes
+        runs = truth.oracle / truth.founders.haplotypes
         scores["oracle"] = summary(Frequencies(runs, np.zeros_like(runs)))
     return scores
 

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, fields
 from pathlib import Path
 
-import h5py
 import numpy as np
 
 from .compute import thread_map
@@ -11,6 +10,7 @@ from .er_breeding import Breeding, allele_counts, breed
 from .er_data import Experiment, Samples, blocks
 from .er_founders import Founders, make_founders
 from .er_spec import Simulate
+from .er_store import new_hdf5
 from .errors import PopgenError
 from .progress import track
 from .storage import open_hdf5, prepared
@@ -144,8 +144,7 @@ def load_simulated(spec: Simulate, seed: int, train_until: int, cache: Path) -> 
 
     def build(path: Path) -> None:
         data, truth = simulate_experiment(spec, seed, train_until)
-        with h5py.File(path, "w", locking=False) as file:
-            file.attrs["format"] = FORMAT
+        with new_hdf5(path, FORMAT) as file:
             file.update({name: getattr(data, name) for name in of_data})
             file.update({name: getattr(truth, name) for name in of_truth}, founders=truth.founders.packed)
 

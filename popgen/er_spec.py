@@ -191,6 +191,10 @@ class ForecastSpec(RunSpec):
     ld: Ld = Ld()
     """Settings of the LD estimates."""
 
+    @property
+    def uses_ne(self) -> bool:
+        return self.method in ("state-space", "wright-fisher")
+
     @model_validator(mode="after")
     def _one_source(self) -> Self:
         if (self.data is None) == (self.simulate is None):

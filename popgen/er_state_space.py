@@ -18,6 +18,9 @@ from .er_posterior import Posterior, Series
 from .er_spec import ForecastSpec
 from .progress import track
 
+#: The search for Ne stops within 0.3% of its optimum, so a value within this share of a bound lies on it.
+NEAR_BOUND = 0.01
+
 
 @dataclass(frozen=True)
 class Scan:
@@ -99,13 +102,21 @@ class StateSpaceForecaster(Forecaster):
         series = self.drift.series(self.data[spread(len(self.data), affordable(self.data, 2000))])
         return {"r_squared": LearnedLd(self.data, denoised, *signal_axes(series, self.prior), window)}
 
+    def _describe_ne(self, row: int) -> dict[str, Any]:
+        values = dict(zip(("estimate", "low", "high"), map(float, self.drift.ne[row]), strict=True))
+        given = bool(self.drift.given[row])
+        on_bound = [
+            key for key, ne in values.items() if np.isclose(ne, self.drift.searched, NEAR_BOUND).any()
+        ]
+        return values | {"given": given, "on_bound": [] if given else on_bound}
+
     def describe(self) -> dict[str, Any]:
-        ne = [dict(zip(("estimate", "low", "high"), map(float, row), strict=True)) for row in self.drift.ne]
         return {
             "state_space": {
-                "ne": ne[-1],
+                "ne": self._describe_ne(-1),
                 "ne_by_contig": {
-                    self.data.contigs[index]: ne[index] for index in np.flatnonzero(self.drift.own)
+                    self.data.contigs[index]: self._describe_ne(index)
+                    for index in np.flatnonzero(self.drift.own)
                 },
                 "extra_noise": self.drift.extra_noise,
                 "head_start": self.drift.head_start,

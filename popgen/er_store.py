@@ -2,6 +2,8 @@
 
 import os
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import h5py
@@ -19,6 +21,15 @@ FIELDS = ("mean", "sd", "low", "high")
 CHECKPOINT_SECONDS = 10
 #: An interval that ends this near 0 or 1 includes loss or fixation.
 LOST = 0.001
+
+
+@contextmanager
+def new_hdf5(path: Path, format_name: str) -> Iterator[h5py.File]:
+    """A file in which a full disk raises OSError. HDF5 crashes if a write fails in its own driver, or as a
+    dataset's cached chunks are released; so it writes through a Python file, and caches none."""
+    with path.open("w+b") as raw, h5py.File(raw, "w", rdcc_nbytes=0) as file:
+        file.attrs["format"] = format_name
+        yield file
 
 
 def write_forecast(run: Run, data: Experiment, method: Forecaster, generations: np.ndarray) -> Path:
@@ -39,7 +50,8 @@ def write_forecast(run: Run, data: Experiment, method: Forecaster, generations: 
     done, last_saved = saved["rows"] if saved else 0, time.monotonic()
     todo = [rows for rows in blocks(len(data), method.block) if rows.start >= done]
     with (
-        h5py.File(path, "r+", locking=False) as file,
+        path.open("r+b") as raw,
+        h5py.File(raw, "r+") as file,
         track(None, "Forecasting", total=len(data), done=done) as bar,
     ):
         for turn in blocks(len(todo), thread_count() if method.threaded else 1):
@@ -50,7 +62,7 @@ def write_forecast(run: Run, data: Experiment, method: Forecaster, generations: 
                 bar.update(rows.stop - rows.start)
             if turn.stop == len(todo) or time.monotonic() > last_saved + CHECKPOINT_SECONDS:
                 file.flush()
-                os.fsync(file.id.get_vfd_handle())
+                os.fsync(raw.fileno())
                 run.save("forecast", {"rows": rows.stop})
                 last_saved = time.monotonic()
     return path
@@ -58,8 +70,7 @@ def write_forecast(run: Run, data: Experiment, method: Forecaster, generations: 
 
 def _lay_out(path: Path, data: Experiment, groups: dict[str, np.ndarray]) -> None:
     """All of the file but its values. Filling them in changes no metadata, so a kill cannot damage it."""
-    with h5py.File(path, "w", locking=False) as file:
-        file.attrs["format"] = FORMAT
+    with new_hdf5(path, FORMAT) as file:
         names = np.array([name.encode() for name in data.contigs])
         file["chrom"] = names.astype(h5py.string_dtype(length=names.itemsize))[data.contig]
         file["pos"] = data.pos

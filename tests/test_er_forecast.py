@@ -1,4 +1,7 @@
 import csv
+import json
+import subprocess
+import sys
 from dataclasses import replace
 
 import h5py
@@ -13,6 +16,7 @@ from popgen.er_baselines import WrightFisher
 from popgen.er_figures import FIGURES
 from popgen.er_spec import ForecastSpec
 from popgen.report import png
+from popgen.runs import read_result
 from popgen.spec import BUNDLED, load_spec
 
 TINY_VAE = {"steps": 30, "fine_tune_steps": 5, "rollouts": 3, "window": 5, "batch": 200, "stretch": 50}
@@ -173,6 +177,88 @@ def test_a_given_ne_is_used(tmp_path, no_report):
             popgen.forecast(spec | {"ne": ne, "method": method}, out=tmp_path / method / name)
         small, large = (stored(tmp_path / method / name)["sd"][..., -1].mean() for name in ("small", "large"))
         assert small > 1.3 * large
+        assert read_result(tmp_path / method / "small")["summary"][1] == "Ne, given: 50."
+        assert read_result(tmp_path / method / "large")["summary"][1] == "Ne, given: 5,000 on chr."
+    ne = read_result(tmp_path / "state-space" / "small")["state_space"]["ne"]
+    assert (ne["estimate"], ne["given"], ne["on_bound"]) == (50, True, [])
+
+
+def test_an_ne_on_its_bound_is_flagged(tmp_path):
+    """Every pool has the same reads, which is less change than sampling alone would make."""
+    data = unlinked(5, snps=100)[0]
+    data.counts[:], data.depth[:] = data.counts[:, :1], data.depth[:, :1]
+    data.depth[:, 1:3] += np.array([1, 2], "u2")
+    result = popgen.forecast(
+        {"data": as_files(tmp_path, data), "ld": {"focal_snps": 0}}, out=tmp_path / "run"
+    )
+    assert "estimate" in result["state_space"]["ne"]["on_bound"] and result["pool_seq"]["ne_on_bound"]
+    assert "bound of the search" in result["summary"][1]
+    assert "Estimated. It lies on a bound" in (tmp_path / "run" / "report.html").read_text()
+
+
+def test_scores_are_of_the_generations_that_were_forecast(tmp_path, no_report):
+    """Generation 20 is sequenced but not forecast, so its reads and its truth must not count."""
+
+    def scores(name, generations):
+        made = SIMULATED | {"snps": 300, "targets": 0, "generations": generations}
+        spec = {"simulate": made, "train_until": 10, "method": "wright-fisher", "forecast_to": 15}
+        return popgen.forecast(spec | {"forecast_at": 60}, out=tmp_path / name)["scores"]
+
+    skipping, without = scores("a", [0, 5, 10, 15, 20, 60]), scores("b", [0, 5, 10, 15, 60])
+    assert skipping["generations"] == [15, 60]
+    for kind in ("reads", "truth"):
+        assert skipping[kind]["absolute_error"] == pytest.approx(without[kind]["absolute_error"], rel=0.1)
+    assert len(skipping["truth"]["oracle"]["mean"]["others"]["by_generation"]) == 2
+
+
+def test_what_was_read_and_what_went_unused_is_named(tmp_path):
+    data = replace(unlinked(5, snps=40)[0], contigs=("2L", "mito"), contig=np.repeat([0, 1], 20))
+    section = as_files(tmp_path, data) | {"exclude_contigs": "mito"}
+    rows = [[*row, "x"] for row in design_rows(data.samples)[1:-1]]
+    write_rows(section["design"], [["Col", "Cage", "Gen. no", "Box"], *rows])
+    spec = {"data": section, "method": "no-change"}
+    found = popgen.check(spec)
+    assert found["data"]["design_columns"] == {"pool": "Col", "replicate": "Cage", "generation": "Gen. no"}
+    popgen.forecast(spec, out=tmp_path / "run")
+    page = (tmp_path / "run" / "report.html").read_text()
+    assert "<td>Gen. no</td><td>generation</td>" in page
+    for named in ("samples: R3_G30 (column 15).", "contigs: mito.", "design: Box."):
+        assert named in page and named in " ".join(found["notes"])
+
+
+@pytest.mark.parametrize("step", ["er_report.write_report", "er_forecast.score", "er_forecast.linkage"])
+def test_a_failed_later_step_does_not_cost_the_forecast(step, tmp_path, monkeypatch, no_report):
+    monkeypatch.setattr(f"popgen.{step}", lambda *_: 1 / 0)
+    spec = {"data": as_files(tmp_path, unlinked(5, snps=40)[0]), "method": "no-change"}
+    result = popgen.forecast(spec, out=tmp_path / "run")
+    assert "could not be made (ZeroDivisionError" in result["notes"][-1]
+    assert stored(tmp_path / "run")["mean"].shape == (40, 3, 1)
+    assert ("report.html" in result["files"]) == ("report" not in step)
+
+
+FULL_DISK = """
+import json, resource, sys, popgen
+spec, folder = json.loads(sys.argv[1]), sys.argv[2]
+popgen.forecast(spec, out=folder + "/roomy")
+for size in (3_000, 40_000, 200_000):
+    for cache in (None, folder + "/roomy/prepared"):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
+        try:
+            popgen.forecast(spec, out=folder + "/full", cache=cache)
+        except popgen.PopgenError as error:
+            print(error)
+"""
+
+
+@pytest.mark.parametrize("source", ["data", "simulate"])
+def test_a_full_disk_ends_in_a_message(source, tmp_path):
+    """A limit on the size of files stands in for the disk, both in preparing and in forecasting."""
+    section = SIMULATED if source == "simulate" else as_files(tmp_path, unlinked(5, snps=6000)[0])
+    spec = json.dumps({source: section, "method": "no-change", "forecast_to": 95}, default=str)
+    program = "import popgen.er_report; popgen.er_report.write_report = None" + FULL_DISK
+    ended = subprocess.run([sys.executable, "-c", program, spec, tmp_path], capture_output=True, text=True)
+    assert ended.returncode == 0 and "Traceback" not in ended.stderr, ended.stderr
+    assert ended.stdout.count("Make room") == 6
 
 
 @pytest.mark.parametrize(

@@ -5,13 +5,15 @@ import subprocess
 import numpy as np
 import pytest
 from er_experiments import as_files, design_rows, unlinked, write_rows
-from saved_tables import WAYS
+from saved_tables import WAYS, write_workbook
 
 from popgen import PopgenError, er_sync
 from popgen.er_data import BASES, FOUNDERS, neighbours_of
 from popgen.er_prepare import Reads
 from popgen.er_spec import Data
 from popgen.er_sync import SyncFile
+
+HEADER = ["column", "replicate", "generation"]
 
 
 def load(section, folder, until=10**6):
@@ -144,7 +146,7 @@ def test_sites_and_missing_samples(tmp_path):
     ]
     section = {
         "sync": write_rows(tmp_path / "s", rows),
-        "design": write_rows(tmp_path / "d", [[4, "x", 0], [5, "x", 5], [6, "x", 9]]),
+        "design": write_rows(tmp_path / "d", [HEADER, [4, "x", 0], [5, "x", 5], [6, "x", 9]]),
         "pool_individuals": 50,
     }
     data, account = load(section, tmp_path)
@@ -164,19 +166,19 @@ def test_a_founder_sample_counts_once_however_it_is_given(files, tmp_path):
     write_rows(files["sync"], [[*row[:4], row[3], *row[5:]] for row in rows])
     later, found = [[6, 1, 5], [7, 2, 5], [8, 1, 12], [9, 2, 12]], []
     for first in ([[4, 1, 0], [5, 2, 0]], [[4, 1, 0], [4, 2, 0]], [[4, "ancestral pool", 0]]):
-        write_rows(files["design"], first + later)
+        write_rows(files["design"], [HEADER, *first, *later])
         found.append(load(files, tmp_path)[0])
     assert found[0].samples.replicate.tolist() == [FOUNDERS, 0, 1, 0, 1]
     assert content(found[0]) == content(found[1]) == content(found[2])
 
 
 def test_the_letter_case_of_replicates_makes_no_new_ones(files, tmp_path):
-    write_rows(files["design"], [[4, "Hot", 0], [5, "cold", 0], [6, "hot", 5], [7, "COLD", 5]])
+    write_rows(files["design"], [HEADER, [4, "Hot", 0], [5, "cold", 0], [6, "hot", 5], [7, "COLD", 5]])
     assert load(files, tmp_path)[0].samples.replicates == ("Hot", "cold")
 
 
 def test_pool_sizes_by_sample(files, tmp_path):
-    rows = [["column", "replicate", "generation", "Pool size"], [4, 1, 0, 30], [6, 1, 5, ""]]
+    rows = [["column", "replicate", "generation", "Pool individuals"], [4, 1, 0, 30], [6, 1, 5, ""]]
     write_rows(files["design"], rows)
     data, account = load(files, tmp_path)
     assert data.samples.chromosomes.tolist() == [60, 200] and account["unused_columns"] == 4
@@ -187,22 +189,96 @@ def test_pool_sizes_by_sample(files, tmp_path):
 @pytest.mark.parametrize(
     ("rows", "message"),
     [
-        ([[4, 1, 0], [10, 1, 5]], "line 2: column 10 holds no read counts.* 4 to 9"),
-        ([[1, 1, 0], [2, 1, 5]], "line 1: column 1 holds no read counts"),
-        ([[4, 1, 0], [5, 1, 5], [6, 1, 5]], "line 3: replicate 1 has generation 5 on line 2"),
-        ([[4, 1, 0], [4, 1, 5]], "line 2: column 4 is on line 1 too"),
+        ([[4, 1, 0], [10, 1, 5]], "line 3: column 10 holds no read counts.* 4 to 9"),
+        ([[1, 1, 0], [2, 1, 5]], "line 2: column 1 holds no read counts"),
+        ([[4, 1, 0], [5, 1, 5], [6, 1, 5]], "line 4: replicate 1 has generation 5 on line 3"),
+        ([[4, 1, 0], [4, 1, 5]], "line 3: column 4 is on line 2 too"),
         ([[4, 1, 0], [5, 2, 0]], "expected 2 to 100 generations, found 1"),
-        ([[4, 1, 0], [5, 1, "F5"]], "line 2: expected a number for the generation"),
-        ([[4, 1, -1], [5, 1, 5]], "line 1: expected a generation from 0"),
-        ([["R1_G0", 1, 0], ["R9", 1, 5]], "line 2: .* no samples named 'R9'"),
-        ([["column", "generation", "day"], [4, 0, 1]], "expected the headings"),
+        ([[4, 1, 0], [5, 1, "day 5"]], "line 3: expected a number for the generation"),
+        ([[4, 1, -1], [5, 1, 5]], "line 2: expected a generation from 0"),
+        ([["R1_G0", 1, 0], ["R9", 1, 5]], "line 3: .* no samples named 'R9'"),
+        ([[4, 1, 0], ["#N/A", 1, 5], [6, 1, 9]], "line 3: the column or sample is #N/A"),
+        ([[4, 1, 0], [5, "#REF!", 5]], "line 3: the replicate is #REF!"),
         ([[4, 1, g] for g in range(2001)], "the limit is 2,000"),
     ],
 )
 def test_a_design_that_does_not_fit(rows, message, files, tmp_path):
-    write_rows(files["design"], rows)
+    write_rows(files["design"], [HEADER, *rows])
     with pytest.raises(PopgenError, match=message):
         load(files, tmp_path)
+
+
+#: Columns for the six pools of `files`.
+COLUMNS = {
+    "column": [4, 5, 6, 7, 8, 9],
+    "replicate": [1, 2] * 3,
+    "generation": [0, 0, 5, 5, 12, 12],
+}
+NAMES = [f"R{r}_G{g}" for g in (0, 5, 12) for r in (1, 2)]
+POINTS = [1, 1, 2, 2, 3, 3]
+
+
+def design_with(files, changes):
+    columns = {heading: cells for heading, cells in (COLUMNS | changes).items() if cells}
+    write_rows(files["design"], [list(columns), *zip(*columns.values(), strict=True)])
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"generation": None, "Timepoint": POINTS, "Generation no.": COLUMNS["generation"]},
+        {"generation": None, "Time (generations)": COLUMNS["generation"]},
+        {"generation": ["F0", "f0", "G5", "gen_5", "Generation 12", "F012"]},
+        {"sample": NAMES},
+        {"sample": list("abcdef")},
+        {"column": None, "id": COLUMNS["column"][::-1], "pool": NAMES},
+        {"replicate": None, "cage": COLUMNS["replicate"]},
+        {"population": ["left", "right"] * 3},
+        {"treatment": ["base", "base", "hot", "Hot", "", "hot"]},
+        {"pool_size": [200] * 6, "pool_individuals": [100] * 6},
+    ],
+)
+def test_columns_that_are_certain_give_the_clean_result(changes, files, tmp_path):
+    clean = content(load(files, tmp_path)[0])
+    design_with(files, changes)
+    assert content(load(files, tmp_path)[0]) == clean
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"generation": None, "Timepoint": POINTS}, "the unit of `Timepoint` is not known"),
+        ({"generation": None, "time": POINTS, "day": POINTS}, "the unit of `time` or `day` is not known"),
+        ({"gen": POINTS}, "could be `generation` .* or `gen`"),
+        ({"rep": POINTS}, "could be `replicate` .* or `rep`"),
+        ({"replicate": None, "line": POINTS, "cage": POINTS}, "could be `line` .* or `cage`"),
+        ({"replicate": None, "vial": POINTS}, "expected the headings"),
+        ({"Pool size": [100] * 6}, "`Pool size` is not known: .* `pool_individuals`"),
+        ({"column": None, "pool": COLUMNS["column"]}, "`pool` may count pools or columns"),
+        ({"column": None, "sample": list("abcdef")}, "`sample` names no sample .* R1_G0"),
+        ({"sample": [NAMES[i] for i in (0, 1, 4, 3, 2, 5)]}, "line 4: `column` and `sample` disagree"),
+        ({"column": None, "name": NAMES, "pool": NAMES[::-1]}, "line 2: `name` and `pool` disagree"),
+        ({"Treatment": ["hot", "cold"] * 3}, r"several treatments \(hot, cold\)"),
+        ({"regime": ["hot", "cold", "", "", "", ""]}, "several treatments"),
+        ({"replicate": [1] * 6, "population": ["hot", "cold"] * 3}, "`population` holds several treatments"),
+    ],
+)
+def test_a_column_is_never_guessed(changes, message, files, tmp_path):
+    design_with(files, changes)
+    with pytest.raises(PopgenError, match=message):
+        load(files, tmp_path)
+
+
+def test_a_design_needs_headings(files, tmp_path):
+    write_rows(files["design"], zip(*COLUMNS.values(), strict=True))
+    with pytest.raises(PopgenError, match=r"expected the headings .* found none"):
+        load(files, tmp_path)
+
+
+def test_a_design_in_a_workbook(files, tmp_path):
+    clean = load(files, tmp_path)[0]
+    book = write_workbook(tmp_path / "design.xlsx", design=design_rows(clean.samples))
+    assert content(load(files | {"design": book}, tmp_path)[0]) == content(clean)
 
 
 @pytest.mark.parametrize(
@@ -250,14 +326,17 @@ def test_a_vcf_with_depths_gives_what_the_sync_file_gives(layout, files, tmp_pat
         subprocess.run(
             ["bcftools", "view", "-Ob", "-o", vcf := tmp_path / "a.bcf", tmp_path / "a.vcf"], check=True
         )
-    write_rows(files["design"], [[f"p{row[0] - 4}", *row[1:]] for row in design_rows(clean.samples)[1:]])
+    write_rows(
+        files["design"],
+        [["sample", *HEADER[1:]], *([f"p{row[0] - 4}", *row[1:]] for row in design_rows(clean.samples)[1:])],
+    )
     assert content(load(files | {"sync": None, "vcf": vcf}, tmp_path)[0]) == content(clean)
 
 
 def test_a_vcf_cut_within_its_last_depth_is_refused(files, tmp_path):
     vcf = write_vcf(tmp_path / "a.vcf", load(files, tmp_path)[0], "DP:AD")
     vcf.write_bytes(vcf.read_bytes()[:-2])
-    design = write_rows(tmp_path / "d", [[10, 1, 0], [15, 1, 9]])
+    design = write_rows(tmp_path / "d", [HEADER, [10, 1, 0], [15, 1, 9]])
     with pytest.raises(PopgenError, match=r"line 65: .* cut off"):
         load({"vcf": vcf, "design": design, "pool_individuals": 9}, tmp_path)
 
@@ -268,7 +347,7 @@ def test_odd_vcf_records(files, tmp_path):
 
     def read(*records):
         vcf = write_vcf(tmp_path / "a.vcf", load(files, tmp_path)[0][:0], "DP:AD", records)
-        design = write_rows(tmp_path / "d", [[10, 1, 0], [11, 1, 4], [15, 1, 9]])
+        design = write_rows(tmp_path / "d", [HEADER, [10, 1, 0], [11, 1, 4], [15, 1, 9]])
         return load({"vcf": vcf, "design": design, "pool_individuals": 9}, tmp_path)
 
     data, account = read(
