@@ -30,12 +30,18 @@ def _listed(root: Path) -> list[str]:
     return [line.partition("  ")[2] for line in lines]
 
 
+def _checksum_line(bundle: Path) -> bytes:
+    return f"{checksum(bundle)}  {bundle.name}\n".encode()
+
+
 def archive(root: Path, folder: Path) -> list[Path]:
     """Write the bundle and its checksum into `folder`, and return both."""
     files = {name: (root / name).read_bytes() for name in _listed(root)}
     sums = [f"{hashlib.sha256(content).hexdigest()}  {name}\n" for name, content in files.items()]
     files[MANIFEST] = "".join(sums).encode()
-    bundle = folder / f"{NAME}.tar.gz"
+    bundle, beside = folder / f"{NAME}.tar.gz", folder / f"{NAME}.tar.gz.sha256"
+    if bundle.exists() and not (beside.exists() and beside.read_bytes() == _checksum_line(bundle)):
+        raise PopgenError(f"{bundle}: exists, and is not as `make archive` left it; move it away")
     with (
         atomic(bundle) as scratch,
         scratch.open("wb") as raw,
@@ -47,7 +53,6 @@ def archive(root: Path, folder: Path) -> list[Path]:
             entry.size, entry.mtime = len(content), _TIME
             entry.mode = 0o755 if content.startswith(b"#!") else 0o644
             tar.addfile(entry, io.BytesIO(content))
-    beside = bundle.with_name(f"{bundle.name}.sha256")
     with atomic(beside) as scratch:
-        scratch.write_text(f"{checksum(bundle)}  {bundle.name}\n", encoding="utf-8")
+        scratch.write_bytes(_checksum_line(bundle))
     return [bundle, beside]

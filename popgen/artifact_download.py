@@ -1,10 +1,12 @@
-"""`make data`: resumable downloads from a list, checked where a checksum has been published."""
+"""`make data`: resumable downloads from a list, checked where a checksum has been published.
+
+pooch, the usual library for this, starts a broken download again, and these files have up to a gigabyte each.
+"""
 
 import hashlib
 import logging
 import re
 import tarfile
-import time
 from pathlib import Path
 from typing import Literal
 
@@ -13,6 +15,7 @@ import requests
 import urllib3
 from pydantic import Field
 
+from .artifact_http import session
 from .errors import PopgenError
 from .progress import track
 from .spec import Section, read_yaml, validate
@@ -20,9 +23,9 @@ from .storage import atomic
 
 log = logging.getLogger(__name__)
 
-#: Attempts in a row that bring no new byte, before a download gives up.
+#: Answers in a row that break off before a new byte, before a download gives up.
 _ATTEMPTS = 4
-_TIMEOUT_SECONDS, _PAUSE_SECONDS = 60, 2.0
+_TIMEOUT_SECONDS = 60
 
 
 class Download(Section):
@@ -50,7 +53,7 @@ def _continue(url: str, partial: Path) -> None:
         headers["Range"] = f"bytes={have}-"
         if version.exists():
             headers["If-Range"] = version.read_text(encoding="utf-8")
-    with requests.get(url, headers=headers, stream=True, timeout=_TIMEOUT_SECONDS) as response:
+    with session() as http, http.get(url, headers=headers, stream=True, timeout=_TIMEOUT_SECONDS) as response:
         span = response.headers.get("Content-Range", "")
         if response.status_code == 416 and span == f"bytes */{have}":
             return
@@ -58,7 +61,9 @@ def _continue(url: str, partial: Path) -> None:
             response.status_code == 206 and not re.match(f"bytes {have}-", span)
         ):
             partial.unlink(missing_ok=True)
-            raise requests.ConnectionError("the server's file does not continue the part that is here")
+            raise urllib3.exceptions.ProtocolError(
+                "the server's file does not continue the part that is here"
+            )
         if 400 <= response.status_code < 500:
             raise PopgenError(f"{url}: the server answers {response.status_code} {response.reason}")
         response.raise_for_status()
@@ -86,12 +91,12 @@ def _fetch(item: Download, path: Path) -> None:
         except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
             size = partial.stat().st_size if partial.exists() else 0
             failures, furthest = (0, size) if size > furthest else (failures + 1, furthest)
-            if failures == _ATTEMPTS:
+            # What `requests` raises, the session has already tried again.
+            if failures == _ATTEMPTS or isinstance(error, requests.RequestException):
                 raise PopgenError(
-                    f"{item.url}: no progress in {_ATTEMPTS} attempts ({type(error).__name__}). "
+                    f"{item.url}: no progress in several attempts ({type(error).__name__}). "
                     "The same command resumes; DATA=folder uses files that you already have."
                 ) from None
-            time.sleep(_PAUSE_SECONDS * failures)
     partial.with_name(partial.name + ".version").unlink(missing_ok=True)
     if item.md5:
         with partial.open("rb") as file:
@@ -110,8 +115,13 @@ def _unpack(archive: Path, url: str) -> None:
         with tarfile.open(archive) as tar:
             for member in tar:
                 if member.isfile() and (content := tar.extractfile(member)):
-                    with atomic(archive.with_name(Path(member.name).name)) as scratch:
-                        scratch.write_bytes(content.read())
+                    path, unpacked = archive.with_name(Path(member.name).name), content.read()
+                    if path.exists() and path.read_bytes() != unpacked:
+                        raise PopgenError(
+                            f"{path}: {url} holds another file of this name; move this one away"
+                        )
+                    with atomic(path) as scratch:
+                        scratch.write_bytes(unpacked)
     except (tarfile.TarError, EOFError, ValueError) as error:
         archive.unlink()
         raise PopgenError(f"{url}: not a whole tar archive ({error}); the download was discarded") from None

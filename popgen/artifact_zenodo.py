@@ -10,6 +10,7 @@ from urllib.parse import quote, urlsplit
 
 import requests
 
+from .artifact_http import session
 from .errors import PopgenError
 
 _TIMEOUT_SECONDS = 300
@@ -33,9 +34,10 @@ class _Client:
         if not url.startswith(f"{self.site}/"):
             raise PopgenError(f"{self.site} points to another site, which is not given the token")
         try:
-            response = requests.request(
-                method, url, auth=self._sign, timeout=_TIMEOUT_SECONDS, allow_redirects=False, **body
-            )
+            with session() as http:
+                response = http.request(
+                    method, url, auth=self._sign, timeout=_TIMEOUT_SECONDS, allow_redirects=False, **body
+                )
             if response.status_code in (200, 201):
                 return response.json()
         except requests.RequestException as error:
@@ -57,7 +59,12 @@ def upload(files: Sequence[Path], metadata: Path, *, site: str, draft: int | Non
             digests[path] = hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
     depositions = f"{client.site}/api/deposit/depositions"
     if draft is None:
-        deposition = client.call("POST", depositions, json=body)
+        try:
+            deposition = client.call("POST", depositions, json=body)
+        except PopgenError as error:
+            raise PopgenError(
+                f"{error}. If the site shows a new draft, DRAFT=number goes on with it."
+            ) from None
     else:
         deposition = client.call("PUT", f"{depositions}/{draft}", json=body)
     try:

@@ -58,22 +58,33 @@ def _results(folder: Path) -> list[Path]:
     return sorted(path for path in folder.iterdir() if path.stem in stems and path.is_file())
 
 
+def _listed(committed: Path) -> dict[str, str]:
+    """The checksum that each committed result had when it was adopted."""
+    manifest = committed / MANIFEST
+    lines = manifest.read_text(encoding="utf-8").splitlines() if manifest.exists() else []
+    return {name: digest for digest, _, name in (line.partition("  ") for line in lines)}
+
+
 def altered(committed: Path = COMMITTED) -> list[str]:
     """The committed results that are not as they were drawn, which covers those that are not run again."""
-    lines = (committed / MANIFEST).read_text(encoding="utf-8").splitlines()
-    listed = {name: digest for digest, _, name in (line.partition("  ") for line in lines)}
-    present = {path.name: checksum(path) for path in _results(committed)}
+    listed, present = _listed(committed), {path.name: checksum(path) for path in _results(committed)}
     return sorted(name for name in listed | present if listed.get(name) != present.get(name))
 
 
 def adopt(committed: Path = COMMITTED) -> list[Path]:
     """Make the reference profile's drawings the committed ones. Stand-ins lie in another folder."""
-    written = []
-    for path in _results(committed / REFERENCE):
-        written.append(committed / path.name)
-        with atomic(written[-1]) as scratch:
-            scratch.write_bytes(path.read_bytes())
+    source = committed / REFERENCE
+    drawn = {path.name: checksum(path) for path in _results(source)} if source.is_dir() else {}
+    if not drawn:
+        raise PopgenError(f"{source}: holds no drawings; `make paper PROFILE={REFERENCE}` makes them")
+    listed = {name: digest for name, digest in _listed(committed).items() if (committed / name).exists()}
+    for name, digest in drawn.items():
+        if (path := committed / name).exists() and checksum(path) not in (digest, listed.get(name)):
+            raise PopgenError(f"{path}: differs from {MANIFEST}, so someone changed it; move it away")
+    for name in drawn:
+        with atomic(committed / name) as scratch:
+            scratch.write_bytes((source / name).read_bytes())
     with atomic(committed / MANIFEST) as scratch:
-        lines = [f"{checksum(path)}  {path.name}\n" for path in _results(committed)]
+        lines = [f"{digest}  {name}\n" for name, digest in sorted((listed | drawn).items())]
         scratch.write_text("".join(lines), encoding="utf-8")
-    return written
+    return [committed / name for name in drawn]

@@ -1,21 +1,26 @@
 """Downloads, the archive and the draft on Zenodo, against servers of our own on loopback."""
 
+import ast
 import hashlib
 import io
 import json
 import os
 import subprocess
+import sys
 import tarfile
 import threading
 import tomllib
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from importlib.metadata import packages_distributions
 
 import pytest
 import yaml
 from checkouts import ROOT
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 import popgen
-from popgen import PopgenError, artifact_download
+from popgen import PopgenError, artifact_http
 from popgen.artifact_archive import NAME, archive
 from popgen.artifact_download import Download, download
 from popgen.artifact_zenodo import upload
@@ -38,9 +43,19 @@ class Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(body[: self.server.cut])
 
+    def failed(self):
+        """Serve the next of the planned failures: a status, or a connection that closes with no answer."""
+        self.server.agents.add(self.headers["User-Agent"])
+        failure = self.server.failures.pop(0) if self.server.failures else None
+        if isinstance(failure, int):
+            self.answer(failure, b"", [("Retry-After", 0)])
+        return failure is not None
+
     def do_GET(self):
         site = self.server
         site.calls.append((self.path, self.headers["Range"]))
+        if self.failed():
+            return None
         if self.path not in site.files:
             return self.answer(404, b"")
         body, version = site.files[self.path], ("Last-Modified", site.version)
@@ -55,6 +70,8 @@ class Handler(BaseHTTPRequestHandler):
     def do_PUT(self):
         site, body = self.server, self.rfile.read(int(self.headers["Content-Length"]))
         site.calls.append((self.command, self.path))
+        if self.failed():
+            return None
         if self.headers["Authorization"] != f"Bearer {TOKEN}":
             return self.answer(403, {"message": f"refused {self.headers['Authorization']}"})
         site.files[self.path] = body
@@ -68,13 +85,14 @@ class Handler(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def site(monkeypatch):
-    monkeypatch.setattr(artifact_download, "_PAUSE_SECONDS", 0)
+    monkeypatch.setattr(artifact_http, "_BACKOFF_SECONDS", 0)
     monkeypatch.setenv("ZENODO_TOKEN", TOKEN)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.url = server.bucket_site = f"http://127.0.0.1:{server.server_port}"
         server.files, server.calls, server.damage = {"/a.vcf.gz": CONTENT}, [], b""
         server.cut, server.ranges, server.version = None, True, "Monday"
+        server.failures, server.agents = [], set()
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
         server.shutdown()
@@ -117,6 +135,15 @@ def test_a_download_that_gave_up_resumes_or_starts_again(site, fetch, tmp_path, 
     assert visible(tmp_path / "data") == [".complete", "a.vcf.gz"]
 
 
+def test_a_download_waits_for_a_busy_server_but_not_for_ever(site, fetch):
+    site.failures = [503] * 8
+    with pytest.raises(PopgenError, match="The same command resumes"):
+        fetch()
+    site.failures += [429, "silence"]
+    assert fetch() == CONTENT
+    assert site.agents == {f"popgen/{popgen.__version__}"}
+
+
 def test_a_wrong_or_missing_file_leaves_nothing(fetch, tmp_path):
     with pytest.raises(PopgenError, match="its MD5 is"):
         fetch(md5="0" * 32)
@@ -127,13 +154,20 @@ def test_a_wrong_or_missing_file_leaves_nothing(fetch, tmp_path):
     assert visible(tmp_path / "data") == []
 
 
-def test_an_archive_unpacks_into_the_folder_only(site, fetch, tmp_path):
+def test_an_archive_unpacks_into_the_folder_only_and_over_no_other_file(site, fetch, tmp_path):
     packed = io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w:gz") as tar:
         entry = tarfile.TarInfo("../maps/genetic_map_chr1.txt")
         entry.size = 3
         tar.addfile(entry, io.BytesIO(b"map"))
     site.files["/maps.tar.gz"] = packed.getvalue()
+    own = tmp_path / "data" / "genetic_map_chr1.txt"
+    own.parent.mkdir()
+    own.write_text("mine")
+    with pytest.raises(PopgenError, match="move this one away"):
+        fetch("maps.tar.gz", unpack=True)
+    assert own.read_text() == "mine"
+    own.unlink()
     fetch("maps.tar.gz", unpack=True)
     assert (tmp_path / "data" / "genetic_map_chr1.txt").read_text() == "map"
     assert not (tmp_path / "maps").exists()
@@ -164,6 +198,11 @@ def test_the_archive_holds_tracked_files_and_is_the_same_every_time(tmp_path):
     assert os.access(unpacked / "run", os.X_OK)
     subprocess.run(["sha256sum", "--quiet", "-c", "SHA256SUMS"], cwd=unpacked, check=True)
     assert archive(unpacked, tmp_path / "second")[0].read_bytes() == bundle.read_bytes()
+    archive(source, bundle.parent)
+    bundle.write_text("mine")
+    with pytest.raises(PopgenError, match="move it away"):
+        archive(source, bundle.parent)
+    assert bundle.read_text() == "mine"
 
 
 def test_the_metadata_agree():
@@ -177,6 +216,25 @@ def test_the_metadata_agree():
         assert reference["title"] in line
 
 
+def test_every_import_is_declared_for_every_platform_and_locked():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    required = map(Requirement, project["dependencies"])
+    declared = {canonicalize_name(each.name) for each in required if not each.marker}
+    imported = set()
+    for path in (ROOT / "popgen").glob("*.py"):
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            if isinstance(node, ast.Import):
+                imported |= {alias.name.partition(".")[0] for alias in node.names}
+            elif isinstance(node, ast.ImportFrom) and not node.level:
+                imported.add(node.module.partition(".")[0])
+    # moments is a peer, and its absence is a message.
+    imported -= {*sys.stdlib_module_names, "popgen", "moments"}
+    owners = packages_distributions()
+    assert [name for name in imported if declared.isdisjoint(map(canonicalize_name, owners[name]))] == []
+    for lock in (ROOT / "docker").glob("requirements-*.txt"):
+        assert declared <= {line.partition("==")[0] for line in lock.read_text().splitlines()}
+
+
 @pytest.fixture
 def send(site, tmp_path):
     (tmp_path / "bundle.tar.gz").write_bytes(CONTENT)
@@ -188,6 +246,22 @@ def test_an_upload_makes_a_draft_and_does_not_publish_it(site, send):
     assert site.calls == [("POST", "/api/deposit/depositions"), ("PUT", "/api/files/bucket/bundle.tar.gz")]
     assert site.files["/api/files/bucket/bundle.tar.gz"] == CONTENT
     assert json.loads(site.files["/api/deposit/depositions"])["metadata"]["upload_type"] == "software"
+
+
+def test_an_upload_names_popgen_and_outlasts_throttling_and_broken_connections(site, send):
+    site.failures = [429, None, 429, 502, "silence"]
+    send()
+    assert [method for method, _ in site.calls] == ["POST"] * 2 + ["PUT"] * 4
+    assert site.files["/api/files/bucket/bundle.tar.gz"] == CONTENT
+    assert site.agents == {f"popgen/{popgen.__version__}"}
+
+
+@pytest.mark.parametrize("failure", [500, 503, 504, "silence"])
+def test_a_request_that_may_have_made_a_draft_is_not_repeated(site, send, failure):
+    site.failures = [failure]
+    with pytest.raises(PopgenError, match="If the site shows a new draft"):
+        send()
+    assert len(site.calls) == 1
 
 
 def test_a_damaged_upload_is_named_and_goes_on_in_the_same_draft(site, send):

@@ -72,6 +72,23 @@ def test_adopting_copies_the_reference_drawings_and_their_checksums(committed):
     assert altered() == []
 
 
+def test_adopting_neither_replaces_nor_vouches_for_a_changed_file(committed):
+    with pytest.raises(PopgenError, match="holds no drawings"):
+        adopt()
+    (committed / "reference").mkdir()
+    for name in ("table2.json", "table2.md"):
+        (committed / "reference" / name).write_text("new")
+    for name in ("table2.md", "table3.md"):
+        (committed / name).write_text("my notes")
+    with pytest.raises(PopgenError, match=r"table2\.md: differs"):
+        adopt()
+    assert altered() == ["table2.md", "table3.md"]
+    assert (committed / "table2.md").read_text() == "my notes"
+    (committed / "table2.md").unlink()
+    adopt()
+    assert altered() == ["table3.md"]
+
+
 def test_tolerances_are_the_measured_spread():
     spread = json.loads((COMMITTED / "table-spread.json").read_text())
     assert list(spread["runs"]) == read_catalogue(ROOT / "specs/paper").targets["table-spread"].runs
