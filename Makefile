@@ -11,7 +11,8 @@ ZENODO ?= https://sandbox.zenodo.org
 DATA ?= $(patsubst %/.complete,%,$(wildcard downloads/.complete))
 # A folder's name reaches the programs through the environment alone, and unexpanded, so it may hold anything.
 override DATA := $(if $(filter file,$(origin DATA)),$(DATA),$(value DATA))
-export DATA FLAVOR
+BUILDER ?= $(if $(filter podman,$(RUNNER)),podman,docker)
+export BUILDER DATA FLAVOR
 
 ifeq ($(RUNNER),venv)
 READY := $(VENV)/bin/popgen

@@ -1,18 +1,23 @@
 # Both images. The CUDA one differs only in its lock file: CUDA comes as wheels, and the driver from the host.
 ARG BASE=debian:bookworm-20250520-slim
-FROM ${BASE}
-
+FROM ${BASE} AS system
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends ca-certificates git make python3 python3-venv \
+    && apt-get install --yes --no-install-recommends ca-certificates git libgsl27 make python3 python3-venv \
     && rm -rf /var/lib/apt/lists/*
 
+# msprime, tskit, scikit-allel and moments have no wheels for Linux on ARM. The compilers stay in this stage.
+FROM system AS packages
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends g++ libgsl-dev python3-dev
 ARG LOCK=requirements-dev.txt
 COPY docker/${LOCK} /opt/requirements.txt
-# The last two steps show TensorFlow where the CUDA wheels, if there are any, keep their libraries and ptxas.
 RUN python3 -m venv /opt/venv \
-    && /opt/venv/bin/pip install --quiet --no-cache-dir --require-hashes --no-deps --only-binary :all: \
-        -r /opt/requirements.txt \
-    && find /opt/venv -type d -path '*/nvidia/*/lib' > /etc/ld.so.conf.d/popgen-cuda.conf && ldconfig \
+    && /opt/venv/bin/pip install --quiet --no-cache-dir --require-hashes --no-deps -r /opt/requirements.txt
+
+FROM system
+COPY --from=packages /opt/venv /opt/venv
+# Show TensorFlow where the CUDA wheels, if there are any, keep their libraries and ptxas.
+RUN find /opt/venv -type d -path '*/nvidia/*/lib' > /etc/ld.so.conf.d/popgen-cuda.conf && ldconfig \
     && find /opt/venv -type f -name ptxas -exec ln -sf {} /opt/venv/bin/ \;
 
 COPY pyproject.toml README.md LICENSE /opt/source/

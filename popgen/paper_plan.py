@@ -1,7 +1,7 @@
 """From targets and a profile to the runs and drawings that make them.
 
-A run's folder is named after a digest of its resolved spec and its input files. A change to either gives a
-new folder, so that exactly the runs which depend on it are made again and no finished run is ever replaced.
+A run's folder is named after a digest of its resolved spec, its input files and the code. A change to any
+gives a new folder, so that the runs which depend on it are made again and no finished run is ever replaced.
 """
 
 import hashlib
@@ -30,6 +30,8 @@ DRAWING_FORMAT = "popgen-drawing/1"
 REFERENCE, SPREAD = "reference", "table-spread"
 _PEERS = ("moments", "fastsimcoal")
 _STAND_IN_RECO = 1.25e-8
+#: The autosomes of 1000 Genomes, about 15 GB of compressed VCF, take about 20 minutes to prepare.
+_PREPARING_SECONDS_PER_BYTE = 20 * 60 / 15e9
 
 
 class PeerSpec(FitSpec):
@@ -40,6 +42,14 @@ class PeerSpec(FitSpec):
 
 
 @dataclass(frozen=True)
+class Preparation:
+    """Reading genotypes into a prepared file, which is done once for all the jobs with the same data."""
+
+    digest: str = ""
+    seconds: float = 0
+
+
+@dataclass(frozen=True)
 class Job:
     """One call of `popgen`, independent of all others."""
 
@@ -47,6 +57,7 @@ class Job:
     spec: Path
     seed: int
     seconds: float
+    preparation: Preparation
 
     @property
     def folder(self) -> Path:
@@ -94,19 +105,20 @@ class Plan:
         if left:
             total = sum(map(len, self.jobs.values()))
             lines.append(f"Profile {self.profile}: {self.description}.")
-            lines.append(f"{len(left)} of {total} runs to make: about {_duration(left)} on one core.")
+            lines.append(f"{len(left)} of {total} runs to make: about {self._duration(left)} on one core.")
         if simulated := sorted({run.partition(".")[0] for run in self.stand_ins if self.waiting(run)}):
             lines.append(
                 f"Simulated stand-ins replace the real data of {', '.join(simulated)}; see `make data`."
             )
         if checks := [job for job in self.checks.values() if not job.result.exists()]:
-            lines.append(f"Verifying repeats {len(checks)} runs: about {_duration(checks)} on one core.")
+            lines.append(f"Verifying repeats {len(checks)} runs: about {self._duration(checks)} on one core.")
         return lines
 
-
-def _duration(jobs: Sequence[Job]) -> str:
-    minutes = max(1, round(sum(job.seconds for job in jobs) / 60))
-    return f"{minutes} minute{'s' * (minutes > 1)}" if minutes < 120 else f"{minutes / 60:.0f} hours"
+    def _duration(self, left: Sequence[Job]) -> str:
+        done = {job.preparation for jobs in self.jobs.values() for job in jobs if job.result.exists()}
+        steps: list[Job | Preparation] = [*left, *{job.preparation for job in left} - done]
+        minutes = max(1, round(sum(step.seconds for step in steps) / 60))
+        return f"{minutes} minute{'s' * (minutes > 1)}" if minutes < 120 else f"{minutes / 60:.0f} hours"
 
 
 def write_if_changed(path: Path, text: str) -> None:
@@ -129,6 +141,13 @@ def _remembered_checksum(path: Path) -> str:
 
 def _digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(plain(value, path=_remembered_checksum)).encode()).hexdigest()[:12]
+
+
+def _preparation(spec: RunSpec) -> Preparation:
+    if not (isinstance(spec, FitSpec) and spec.data):
+        return Preparation()
+    size = sum(path.stat().st_size for path in spec.data.vcf)
+    return Preparation(_digest(spec.data.model_dump()), size * _PREPARING_SECONDS_PER_BYTE)
 
 
 @dataclass
@@ -193,8 +212,8 @@ class _Sizer:
             path = self.folder / f"{run}-{_digest(spec.model_dump())}" / "spec.yaml"
             written = json.loads(json.dumps(plain(spec.model_dump(exclude_unset=True, by_alias=True))))
             write_if_changed(path, yaml.safe_dump(written, sort_keys=False))
-            seconds = rule.seconds * experiment.weight
-            jobs += [Job(command, path, seed, seconds) for seed in range(1, rule.seeds + 1)]
+            seconds, preparation = rule.seconds * experiment.weight, _preparation(spec)
+            jobs += [Job(command, path, seed, seconds, preparation) for seed in range(1, rule.seeds + 1)]
         return jobs
 
 

@@ -7,7 +7,13 @@ from .paper_plan import WORK, Drawing, Job, Plan, write_if_changed
 
 #: Slurm's time limit for a run is this many times its expected cost, and half an hour more.
 _TIME_MARGIN = 4
-_RESOURCES = ("--cpus-per-task=1", "--mem=6G", "--requeue", "--open-mode=append")
+_RESOURCES = ("--cpus-per-task=1", "--requeue", "--open-mode=append")
+#: sbatch refuses two ways of asking for memory, so the default is given only if the user names none.
+_MEMORY = (
+    "memory=--mem=6G",
+    '[[ " ${SBATCH_OPTIONS-} " =~ " --mem"(=|" "|-per-) ]] && memory=',
+    '[ -n "${SBATCH_MEM_PER_NODE-}${SBATCH_MEM_PER_CPU-}${SBATCH_MEM_PER_GPU-}" ] && memory=',
+)
 LOGS = WORK / "slurm"
 
 
@@ -54,7 +60,7 @@ def write_makefile(plan: Plan, path: Path) -> None:
 def _sbatch(variable: str, name: str, seconds: float, options: str, body: list[str]) -> list[str]:
     """Defaults are directives, which the user's SBATCH_* variables and $SBATCH_OPTIONS override."""
     log = "%x-%A_%a" if "--array" in options else "%x-%j"
-    command = f"sbatch --parsable --export=ALL --job-name={name} {options} ${{SBATCH_OPTIONS-}}"
+    command = f"sbatch --parsable --export=ALL --job-name={name} {options} $memory ${{SBATCH_OPTIONS-}}"
     return [
         f"{variable}=$({command} <<'JOB'",
         "#!/bin/sh",
@@ -87,13 +93,16 @@ def write_submission(plan: Plan, path: Path) -> None:
         "# Written by `popgen paper plan`.",
         "set -eu",
         "submitted=",
+        *_MEMORY,
         """trap '[ $? = 0 ] || [ -z "$submitted" ] || scancel $submitted' EXIT""",
         f"mkdir -p {LOGS}",
     ]
     arrays = {run: f"runs{index}" for index, run in enumerate(plan.jobs) if plan.waiting(run)}
     for run, variable in arrays.items():
         jobs = plan.waiting(run)
-        lines += _sbatch(variable, run, jobs[0].seconds, f"--array=1-{len(jobs)}", _tasks(jobs))
+        # Any task may be the one that prepares the data, or have to wait for it.
+        seconds = max(job.seconds + job.preparation.seconds for job in jobs)
+        lines += _sbatch(variable, run, seconds, f"--array=1-{len(jobs)}", _tasks(jobs))
     for index, drawing in enumerate(plan.drawings):
         after = "".join(f":${arrays[run]}" for run in drawing.runs if run in arrays)
         body = [f"exec $POPGEN paper draw {drawing.file}"]

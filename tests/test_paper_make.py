@@ -1,19 +1,22 @@
 """The plan behind `make fig7`: what runs, what does not run again, and where the output goes."""
 
 import json
+import os
 import re
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
 import yaml
 from checkouts import ROOT, Checkout
 
-from popgen import PopgenError
+from popgen import PopgenError, paper_plan
 from popgen.gan_spec import FitSpec
 from popgen.paper_catalogue import read_catalogue
 from popgen.paper_draw import DRAWINGS, draw
-from popgen.paper_plan import make_plan
+from popgen.paper_plan import PeerSpec, make_plan
+from popgen.paper_rules import write_submission
 from popgen.spec import load_spec
 
 FIG7 = {"const-yri.anneal", "exp-yri.anneal", "const-chb.anneal", "exp-chb.anneal"}
@@ -26,7 +29,7 @@ def checkout(tmp_path, monkeypatch):
 
 
 def spec_of(plan, run):
-    return load_spec(FitSpec, plan.jobs[run][0].spec)
+    return load_spec(PeerSpec, plan.jobs[run][0].spec)
 
 
 def fits(output):
@@ -36,7 +39,7 @@ def fits(output):
 def data_folder(folder, samples):
     """Headers are all that planning reads. `samples` gives each file's."""
     folder.mkdir()
-    homes = [f"{name}{index}\t{name}\tX" for name in ("YRI", "CHB") for index in range(100)]
+    homes = [f"{name}{index}\t{name}\tX" for name in ("YRI", "CHB", "CEU") for index in range(100)]
     (folder / "all.panel").write_text("\n".join(["sample\tpop\tsuper_pop", *homes, ""]))
     for name in ("strict_mask.bed", "genetic_map_chr1.txt", "genetic_map_chrX_par1.txt"):
         (folder / name).touch()
@@ -46,7 +49,7 @@ def data_folder(folder, samples):
     return folder
 
 
-YRI, CHB = ([f"{name}{index}" for index in range(100)] for name in ("YRI", "CHB"))
+YRI, CHB, CEU = ([f"{name}{index}" for index in range(100)] for name in ("YRI", "CHB", "CEU"))
 
 
 def test_every_target_is_known_to_make_and_has_a_drawing():
@@ -142,6 +145,72 @@ def test_changed_data_gives_new_runs_and_moved_data_does_not(checkout, tmp_path)
     assert folders(first) == folders(copy)
     (copy / "strict_mask.bed").write_text("1\t0\t5\n")
     assert not folders(first) & folders(copy)
+
+
+def test_every_run_on_real_genomes_states_its_mutation_rate(checkout, tmp_path):
+    folder = data_folder(tmp_path / "genomes", {"chr1.vcf": YRI + CHB + CEU})
+    plan = make_plan(["table3", "table4", "table-s8", "fig10", "fig-s4", "fig-s5"], data=folder)
+    for run in plan.jobs:
+        assert spec_of(plan, run).fixed["mut"] == (1.29e-8 if run.startswith("ooa3") else 1.25e-8)
+
+
+def test_each_preparation_counts_once_in_the_cost_and_in_every_time_limit(checkout, tmp_path, monkeypatch):
+    folder = data_folder(tmp_path / "genomes", {"chr1.vcf": YRI + CHB})
+    monkeypatch.setattr(
+        paper_plan, "_PREPARING_SECONDS_PER_BYTE", 1200 / (folder / "chr1.vcf").stat().st_size
+    )
+    checkout.add_profile("tiny", {"*": {"seeds": 2, "seconds": 60}})
+    plan = make_plan(["fig7"], profile="tiny", data=folder)
+    assert "8 of 8 runs to make: about 48 minutes" in plan.cost()[1]
+    write_submission(plan, tmp_path / "submit.sh")
+    assert re.findall(r"--time=(\d+)", (tmp_path / "submit.sh").read_text()) == ["114"] * 4 + ["30"]
+    done = plan.jobs["exp-yri.anneal"][0]
+    done.folder.mkdir()
+    done.result.touch()
+    assert "7 of 8 runs to make: about 27 minutes" in plan.cost()[1]
+
+
+def with_stand_in(folder, program, script, command, **variables):
+    """What a command prints when `program` is this shell script."""
+    (folder := folder / "bin").mkdir(exist_ok=True)
+    (folder / program).write_text(f"#!/bin/sh\n{script}\n")
+    (folder / program).chmod(0o755)
+    environment = {"PATH": f"{folder}:{os.environ['PATH']}", **variables}
+    return subprocess.check_output(command, env=environment, stderr=subprocess.STDOUT, text=True)
+
+
+@pytest.mark.parametrize(
+    ("variables", "asked"),
+    [
+        ({}, ["--mem=6G"]),
+        ({"SBATCH_OPTIONS": "--mem-bind=local"}, ["--mem=6G", "--mem-bind=local"]),
+        ({"SBATCH_OPTIONS": "-p long --mem-per-cpu=2G"}, ["--mem-per-cpu=2G"]),
+        ({"SBATCH_OPTIONS": "--mem 9G"}, ["--mem"]),
+        ({"SBATCH_MEM_PER_CPU": "2G"}, []),
+    ],
+)
+def test_slurm_is_asked_for_memory_in_one_way(checkout, tmp_path, variables, asked):
+    write_submission(make_plan(["fig3"]), tmp_path / "submit.sh")
+    script = 'echo "$@" >&2; cat >&2; echo 1'
+    said = with_stand_in(tmp_path, "sbatch", script, ["bash", "submit.sh"], POPGEN="popgen", **variables)
+    assert re.findall(r"--mem\S*", said) == asked
+
+
+@pytest.mark.parametrize(
+    ("runner", "about", "user", "options"),
+    [
+        ("docker", "Docker version 28", 1000, ["--user 1000:1000"]),
+        ("docker", "Docker version 28 name=rootless", 1000, ["--user 0:0"]),
+        ("docker", "podman version 4.3.1", 1000, ["--user 1000:1000", "--userns=keep-id"]),
+        ("podman", "podman version 4.3.1", 1000, ["--user 1000:1000", "--userns=keep-id"]),
+        ("podman", "podman version 4.3.1", 0, ["--user 0:0"]),
+    ],
+)
+def test_a_container_runs_as_the_owner_of_the_checkout(checkout, tmp_path, runner, about, user, options):
+    with_stand_in(tmp_path, "id", f"echo {user}", ["id"])
+    script = f'if [ "$1" = run ]; then echo "$@"; else echo {about}; fi'
+    said = with_stand_in(tmp_path, runner, script, ["docker/run", runner, "popgen"])
+    assert re.findall(r"--user ?\S+", said) == options
 
 
 def test_mistakes_are_named(checkout, tmp_path):

@@ -100,6 +100,7 @@ def test_slurm_resumes_a_requeued_job_and_names_a_failed_one(slurm, tmp_path, un
     assert not (tmp_path / "paper").exists()
 
     (folder / "seed2").unlink()
+    checkout.environment["SBATCH_OPTIONS"] = "--mem-per-cpu=5G"
     assert "1 of 2 runs to make" in checkout.make("slurm", "TARGETS=fig4", "PROFILE=tiny")
     wait_for(lambda: not slurm("squeue", "--noheader"))
     assert estimates(checkout) == unbroken

@@ -1,6 +1,8 @@
 """What a release hands out: the citation file, and the package installed away from the checkout."""
 
 import json
+import os
+import re
 import shutil
 import subprocess
 import sys
@@ -15,6 +17,31 @@ from checkouts import ROOT
 @pytest.mark.skipif(not shutil.which("cffconvert"), reason="needs cffconvert")
 def test_the_citation_file_is_valid():
     subprocess.run(["cffconvert", "--validate"], cwd=ROOT, check=True)
+
+
+@pytest.mark.skipif(not shutil.which("uv"), reason="needs uv, and a package index")
+@pytest.mark.parametrize("python", ["3.11", "3.12", "3.13"])
+@pytest.mark.parametrize(
+    ("platform", "compiled"),
+    [
+        ("x86_64-manylinux_2_36", []),
+        ("aarch64-apple-darwin", []),
+        ("aarch64-manylinux_2_36", ["moments-popgen", "msprime", "scikit-allel", "tskit"]),
+    ],
+)
+def test_the_lock_has_wheels_for_all_that_the_docs_do_not_say_is_compiled(
+    tmp_path, python, platform, compiled
+):
+    entries = re.split(r"(?m)^(?=\w)", (ROOT / "docker/requirements-dev.txt").read_text())
+    lock = tmp_path / "lock.txt"
+    lock.write_text("".join(entry for entry in entries if entry.partition("==")[0] not in compiled))
+    options = ["--dry-run", "--no-deps", "--require-hashes", "--no-build", "--target", tmp_path, "-r", lock]
+    options += ["--python", sys.executable, "--python-version", python, "--python-platform", platform]
+    subprocess.run(
+        ["uv", "pip", "install", *options],
+        env=os.environ | {"MACOSX_DEPLOYMENT_TARGET": "14.0"},
+        check=True,
+    )
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
