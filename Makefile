@@ -78,8 +78,6 @@ GOALS := $(sort $(filter fig% table% er-% paper verify,$(MAKECMDGOALS)))
 TARGETS ?= paper
 ifdef GOALS
 RULES := results/paper/rules/$(PROFILE)-$(firstword $(shell echo $(GOALS) | cksum)).mk
-DRAWING_CODE := $(wildcard $(addprefix popgen/,paper_draw.py paper_figures.py paper_runs.py \
-	paper_tables.py er_figures.py gan_plots.py))
 include $(RULES)
 $(RULES): $(if $(MAKE_RESTARTS),,always) | $(READY)
 	@$(POPGEN) paper plan --profile $(PROFILE) --rules $@ $(GOALS)

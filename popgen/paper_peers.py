@@ -31,7 +31,9 @@ def peer(
     """Like `popgen.fit`. With two populations the folder also gets their spectrum in fastsimcoal's format."""
     resolved = load_spec(PeerSpec, spec, overrides, seed)
     with (
-        open_run(out, resolved, outputs=("statistics.json", OBS), force=force, cache=cache) as run,
+        open_run(
+            out, resolved, outputs=("statistics.json", OBS), force=force, cache=cache, module=__name__
+        ) as run,
         using_threads(threads),
     ):
         if run.finished:

@@ -20,6 +20,7 @@ from .errors import PopgenError
 from .gan_spec import FitSpec
 from .paper_catalogue import Catalogue, Experiment, Profile, read_catalogue
 from .paper_data import DataFolder, bundled_data
+from .provenance import code_digest
 from .spec import RunSpec, load_spec, read_spec
 from .storage import atomic, checksum, plain
 
@@ -197,19 +198,19 @@ class _Sizer:
         source, grid = rule.spec or experiment.spec, experiment.grid | rule.grid
         kind: type[RunSpec]
         if method in _PEERS:
-            kind, command = PeerSpec, "paper peer"
+            kind, command, module = PeerSpec, "paper peer", "paper_peers"
             if method != "moments":
                 changes["estimates"] = self.catalogue.published.get(name, {}).get(method)
                 if not changes["estimates"]:
                     raise PopgenError(f"{run}: published.yaml holds no estimates of {method} for {name}")
         elif "model" in read_spec(source):
-            kind, command = FitSpec, "fit"
+            kind, command, module = FitSpec, "fit", "gan_fit"
         else:
-            kind, command = ForecastSpec, "forecast"
-        jobs = []
+            kind, command, module = ForecastSpec, "forecast", "er_forecast"
+        jobs, code = [], code_digest(module)
         for values in itertools.product(*grid.values()):
             spec = load_spec(kind, source, changes | rule.set | dict(zip(grid, values, strict=True)))
-            path = self.folder / f"{run}-{_digest(spec.model_dump())}" / "spec.yaml"
+            path = self.folder / f"{run}-{_digest([spec.model_dump(), code])}" / "spec.yaml"
             written = json.loads(json.dumps(plain(spec.model_dump(exclude_unset=True, by_alias=True))))
             write_if_changed(path, yaml.safe_dump(written, sort_keys=False))
             seconds, preparation = rule.seconds * experiment.weight, _preparation(spec)
@@ -236,6 +237,7 @@ def _drawing(plan: Plan, catalogue: Catalogue, name: str) -> Drawing:
         "format": DRAWING_FORMAT,
         "title": target.title,
         "draw": target.draw,
+        "code": code_digest("paper_draw"),
         "profile": plan.profile,
         "models": {str(path): checksum(path) for path in target.models},
         "runs": runs,
@@ -279,8 +281,7 @@ def make_plan(
     if "paper" in goals:
         plan.page = COMMITTED / profile / "index.html"
     if "verify" in goals:
-        # Runs of other code would prove nothing, so these are kept by the digest of the source.
-        code = _digest(sorted(Path(__file__).parent.glob("*.py")))
-        sizer = _Sizer(listed, listed.profiles[REFERENCE], None, WORK / f"verify-{code}")
+        # The runs behind the committed numbers would prove nothing, so these have a folder of their own.
+        sizer = _Sizer(listed, listed.profiles[REFERENCE], None, WORK / "verify")
         plan.checks = {run: sizer.jobs(run)[0] for run in listed.targets[SPREAD].runs}
     return plan

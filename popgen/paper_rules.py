@@ -30,7 +30,7 @@ def _results(plan: Plan, drawing: Drawing) -> list[Path]:
 
 
 def write_makefile(plan: Plan, path: Path) -> None:
-    """Rules for the Makefile to include. It defines POPGEN, RUN_OPTIONS and DRAWING_CODE."""
+    """Rules for the Makefile to include. It defines POPGEN and RUN_OPTIONS."""
     rules = []
     for job in [*(job for jobs in plan.jobs.values() for job in jobs), *plan.checks.values()]:
         rules.append(f"{job.result}:\n\t$(POPGEN) {job.arguments} $(RUN_OPTIONS)")
@@ -38,7 +38,7 @@ def write_makefile(plan: Plan, path: Path) -> None:
         # One call makes all the targets of a pattern rule; `&:` says the same, but only from make 4.3 on.
         together = " ".join(f"{path.with_suffix('')}%{path.suffix[1:]}" for path in drawing.outputs)
         rules.append(
-            f"{together}: {drawing.file} $(DRAWING_CODE) {_words(_results(plan, drawing))}\n"
+            f"{together}: {drawing.file} {_words(_results(plan, drawing))}\n"
             f"\t$(POPGEN) paper draw {drawing.file}"
         )
         rules.append(f".PHONY: {drawing.name}\n{drawing.name}: {_words(drawing.outputs)}")

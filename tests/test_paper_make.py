@@ -11,7 +11,7 @@ import pytest
 import yaml
 from checkouts import ROOT, Checkout
 
-from popgen import PopgenError, paper_plan
+from popgen import PopgenError, paper_plan, provenance
 from popgen.gan_spec import FitSpec
 from popgen.paper_catalogue import read_catalogue
 from popgen.paper_draw import DRAWINGS, draw
@@ -94,6 +94,28 @@ def test_a_changed_spec_reruns_only_what_depends_on_it(checkout):
     output = checkout.make("-n", "fig7")
     assert fits(output) == {"const-yri.anneal", "const-chb.anneal"}
     assert "2 of 4 runs to make" in output
+
+
+@pytest.mark.parametrize(
+    ("module", "repeated"),
+    [
+        ("gan_kernel", {"im.anneal", "im.moments", "im.match"}),
+        ("paper_moments", {"im.moments"}),
+        ("er_kalman", {"er-one.wright-fisher", "er-one.state-space"}),
+        ("paper_tables", set()),
+    ],
+)
+def test_changed_code_repeats_the_runs_and_checks_that_use_it(checkout, monkeypatch, module, repeated):
+    def planned():
+        plan = make_plan(["table2", "verify"])
+        jobs = [(run, jobs[0]) for run, jobs in plan.jobs.items()] + list(plan.checks.items())
+        return {(run, job.folder) for run, job in jobs}, plan.drawings[0].file.read_text()
+
+    before, description = planned()
+    monkeypatch.setitem(provenance._imported, module, provenance._source(module) + "CHANGED = True\n")
+    after, new_description = planned()
+    assert {run for run, _ in after - before} == repeated
+    assert new_description != description
 
 
 def test_a_figure_is_made_once_from_real_runs(checkout):
