@@ -126,8 +126,8 @@ def _dispensable(part: str, notes: list[str]) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        # Numba wraps an interrupt that reaches compiled code.
-        if isinstance(error, SystemError):
+        # A run resumes after a full disk, and after an interrupt, which Numba wraps in a SystemError.
+        if isinstance(error, OSError | SystemError) or isinstance(error.__context__, OSError):
             raise
         log.debug("%s failed", part, exc_info=True)
         notes.append(
@@ -199,7 +199,7 @@ def check_forecast(
 
 
 def _expected_seconds(plan: Plan, account: dict[str, Any]) -> float:
-    """From costs measured on one core of a 2024 server."""
+    """From costs measured on one core of a 2024 server, once Numba has compiled."""
     spec, series = plan.spec, account["snps"] * len(account["replicates"])
     work = series * 1e-7 * (3 * len(plan.generations) + len(plan.training)) + account["snps"] * 1e-5
     if spec.simulate:
@@ -208,10 +208,10 @@ def _expected_seconds(plan: Plan, account: dict[str, Any]) -> float:
     else:
         work += series * len(plan.training) * 1e-7
     if spec.method == "state-space":
-        work += 5 + account["snps"] * 3e-5 + series * 1.5e-7 * len(plan.training) ** 2
+        work += 2 + account["snps"] * 3e-5 + series * 1.5e-7 * len(plan.training) ** 2
     elif spec.method.startswith("vae"):
         steps = (plan.generations[-1] - plan.train_until) / (plan.training[1] - plan.training[0])
         examples = min(spec.vae.steps * spec.vae.batch, spec.vae.passes * series)
         cost = 2 if spec.method == "vae" else 1
         work += 10 + cost * (5e-6 * examples + 1.1e-6 * series * spec.vae.rollouts * steps)
-    return float(5 + work / thread_count() ** 0.7)
+    return float(3 + work / thread_count() ** 0.7)

@@ -16,6 +16,7 @@ from .er_spec import ForecastSpec
 from .er_state_space import Scan
 from .er_store import read_rows
 from .er_sync import write_sync
+from .gan_panel import some
 from .runs import Run
 from .tables import write_table
 
@@ -45,25 +46,20 @@ def describe_data(data: Experiment, train_until: int, generations: np.ndarray) -
     }
 
 
-def _some(names: Sequence[str], most: int = 12) -> str:
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(name[:60] for name in names[:most]) + more
-
-
 def notes_on(spec: ForecastSpec, account: dict[str, Any]) -> list[str]:
     notes = []
     if copies := account.get("repeated_founder_samples"):
         notes.append(f"{copies} of the first samples are copies of another, which counts once.")
     if unused := account.get("unused_samples"):
-        notes.append(f"The design leaves out {len(unused):,} of the file's samples: {_some(unused)}.")
+        notes.append(f"The design leaves out {len(unused):,} of the file's samples: {some(unused)}.")
     if unused := account.get("unused_contigs"):
-        notes.append(f"No SNP was used from {len(unused):,} of the file's contigs: {_some(unused)}.")
+        notes.append(f"No SNP was used from {len(unused):,} of the file's contigs: {some(unused)}.")
     if unread := account.get("unread_design_columns"):
-        notes.append(f"Not read from the design: {_some(unread)}.")
+        notes.append(f"Not read from the design: {some(unread)}.")
         if "pool_individuals" not in account["design_columns"]:
             notes[-1] += " Pool sizes need the heading `pool_individuals`; the spec's value was used for all."
     if empty := account.get("empty_samples"):
-        notes.append(f"Samples without any reads, taken as missing: {_some(empty)}.")
+        notes.append(f"Samples without any reads, taken as missing: {some(empty)}.")
     if dropped := account.get("dropped"):
         causes = "; ".join(f"{cause}: {count:,}" for cause, count in dropped.items())
         notes.append(f"Kept {account['snps']:,} of {account['sites']:,} sites. Dropped, by cause: {causes}.")
@@ -244,7 +240,7 @@ def _ne_lines(result: dict[str, Any], spec: ForecastSpec) -> list[str]:
     if spec.ne and spec.uses_ne:
         if not isinstance(spec.ne, dict):
             return [f"Ne, given: {spec.ne:,.0f}."]
-        lines.append(f"Ne, given: {_some([f'{ne:,.0f} on {name}' for name, ne in spec.ne.items()])}.")
+        lines.append(f"Ne, given: {some(f'{ne:,.0f} on {name}' for name, ne in spec.ne.items())}.")
         if spec.ne.keys() >= set(result["data"]["contigs"]):
             return lines
         subject = "Ne of the whole genome"

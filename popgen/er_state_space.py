@@ -115,7 +115,7 @@ class StateSpaceForecaster(Forecaster):
             "state_space": {
                 "ne": self._describe_ne(-1),
                 "ne_by_contig": {
-                    self.data.contigs[index]: self._describe_ne(index)
+                    self.data.contigs[index]: self._describe_ne(int(index))
                     for index in np.flatnonzero(self.drift.own)
                 },
                 "extra_noise": self.drift.extra_noise,
