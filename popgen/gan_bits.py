@@ -1,6 +1,7 @@
 """Machine-level pieces of the Numba code: bit counts and a small random number generator."""
 
 import functools
+import math
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,8 @@ ONE = np.uint64(1)
 EVEN_BITS = np.uint64(0x5555555555555555)
 #: `njit` for loops that allocate nothing, and so can go without reference counts.
 bare_njit: Any = functools.partial(njit, cache=True, nogil=True, _nrt=False)  # type: ignore[call-overload]
+#: For their small steps, which are compiled as part of the caller.
+inlined: Any = njit(_nrt=False, error_model="numpy", forceinline=True)  # type: ignore[call-overload]
 _intrinsic: Any = intrinsic
 
 
@@ -38,6 +41,11 @@ def uniform(state: np.ndarray) -> float:
     z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return (np.int64((z ^ (z >> np.uint64(31))) >> np.uint64(12)) + 0.5) / 4503599627370496.0
+
+
+@njit(inline="always")
+def exponential(state: np.ndarray) -> float:
+    return -math.log(uniform(state))
 
 
 def new_state(rng: np.random.Generator) -> np.ndarray:

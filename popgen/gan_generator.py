@@ -8,7 +8,7 @@ import numpy as np
 
 from . import gan_kernel
 from .gan_bits import new_state
-from .gan_history import History, kernel_covers, tabulate
+from .gan_history import History, tabulate
 from .gan_layout import Layout
 from .gan_model import Model, Values
 from .gan_rates import GeneticMap, draw_rates
@@ -44,9 +44,6 @@ class Generator:
         graph = self.model.graph(values)
         return Scenario(values, graph, tabulate(graph, self.samples))
 
-    def uses_kernel(self, scenario: Scenario) -> bool:
-        return self.engine == "kernel" and kernel_covers(scenario.graph, self.model.samples)
-
     def snp_densities(self, scenario: Scenario, trees: int, rng: np.random.Generator) -> np.ndarray:
         """Expected SNPs a base, before missing calls, under each of some independent genealogies."""
         calling, values = self.layout.calling, scenario.values
@@ -59,8 +56,10 @@ class Generator:
         start = places[:, 0].copy()
         values = {**scenario.values, "mut": scenario.values["mut"] * self.snp_share}
         rates = draw_rates(values, start, places[:, 1] - start, rng, self.rate_block, self.genetic_map)
-        if self.uses_kernel(scenario):
-            raw = gan_kernel.simulate_regions(scenario.history, rates, new_state(rng))
+        if self.engine == "kernel":
+            raw = gan_kernel.simulate_regions(
+                scenario.history, rates, new_state(rng), start, self.layout.calling.callable
+            )
         else:
             from . import gan_msprime
 

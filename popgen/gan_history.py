@@ -1,11 +1,17 @@
 """A demes graph as the flat tables that the coalescent kernel reads. Time runs backwards."""
 
 import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import demes
 import numpy as np
+
+#: What an algorithm returns when its workspace is too small, and when lineages are still apart at
+#: LONGEST_TIME.
+FULL, STUCK = -1, -2
+LONGEST_TIME = 1e15
+#: As an interval ends, each lineage in the deme `source` moves to `target` with this chance.
+_MOVE = np.dtype([("interval", "i8"), ("source", "i8"), ("target", "i8"), ("chance", "f8")])
 
 
 class History(NamedTuple):
@@ -18,19 +24,15 @@ class History(NamedTuple):
     growth: np.ndarray
     #: (intervals, demes, demes) rate at which a lineage in the first deme moves to the second.
     migration: np.ndarray
-    #: (moves, 4) rows of interval, from, to and probability, applied in order as the interval ends.
+    #: Pulses and splits, in the order in which they apply.
     moves: np.ndarray
-    #: (haplotypes,) the deme of each sample.
+    #: (haplotypes,) the deme of each sample, and the interval at whose recent end it is taken.
     sample_deme: np.ndarray
-
-
-def kernel_covers(graph: demes.Graph, samples: Sequence[str]) -> bool:
-    """The kernel takes all its samples today; samples from a deme that has ended need msprime."""
-    return all(graph[name].end_time == 0 for name in samples)
+    sample_interval: np.ndarray
 
 
 def tabulate(graph: demes.Graph, samples: dict[str, int]) -> History:
-    """`samples` gives the haplotypes taken from each deme, in column order."""
+    """`samples` gives the haplotypes taken from each deme, at its end, in column order."""
     index = {deme.name: i for i, deme in enumerate(graph.demes)}
     changes = {0.0, math.inf, *(pulse.time for pulse in graph.pulses)}
     changes |= {time for flow in graph.migrations for time in (flow.start_time, flow.end_time)}
@@ -65,6 +67,7 @@ def tabulate(graph: demes.Graph, samples: dict[str, int]) -> History:
         size,
         growth,
         migration,
-        np.array(moves, float).reshape(-1, 4),
+        np.array(moves, _MOVE),
         np.repeat([index[name] for name in samples], list(samples.values())),
+        np.repeat([at[graph[name].end_time] for name in samples], list(samples.values())),
     )

@@ -154,7 +154,7 @@ class Matcher:
         if len(kept) < len(design) / 5:
             raise PopgenError(
                 f"model {self.generator.model.name}: only {len(kept)} of {len(design)} points in the ranges "
-                "could be simulated. Look for epochs that change order, or huge sizes times `reco`."
+                "could be simulated. Look for epochs that change order, or huge sizes times `mut`."
             )
         features, noise = self.features.unbiased(np.array(halves))
         return Round(np.array(kept), features, _second_moment(noise))

@@ -1,6 +1,5 @@
 """The reference engine: the kernel's plain twin, and the source of all long simulated genomes."""
 
-import warnings
 from collections.abc import Iterator
 
 import demes
@@ -9,6 +8,7 @@ import numpy as np
 import tskit
 
 from .gan_bits import pack
+from .gan_history import tabulate
 from .gan_model import Values
 from .gan_rates import GeneticMap, draw_rates
 from .gan_regions import Rates, Regions
@@ -19,8 +19,25 @@ def _seed(rng: np.random.Generator) -> int:
 
 
 def _demography(graph: demes.Graph) -> msprime.Demography:
-    with warnings.catch_warnings(action="ignore"):
-        return msprime.Demography.from_demes(graph)
+    """From the kernel's tables. msprime's own `from_demes` loses a size change after regrowth to the same
+    size, and a pulse at the time of a branching."""
+    history, demography = tabulate(graph, {graph.demes[0].name: 1}), msprime.Demography()
+    for deme, size, growth in zip(graph.demes, history.size[0], history.growth[0], strict=True):
+        demography.add_population(name=deme.name, initial_size=size, growth_rate=growth)
+    demography.migration_matrix = history.migration[0].copy()
+    for interval, time in enumerate(history.times[1:-1], 1):
+        for _, source, target, chance in history.moves[history.moves["interval"] == interval - 1].tolist():
+            demography.add_mass_migration(time, source=source, dest=target, proportion=chance)
+        for d, (size, growth) in enumerate(
+            zip(history.size[interval], history.growth[interval], strict=True)
+        ):
+            demography.add_population_parameters_change(
+                time, initial_size=size, growth_rate=growth, population=d
+            )
+        rates = history.migration[interval]
+        for source, target in np.argwhere(rates != history.migration[interval - 1]).tolist():
+            demography.add_migration_rate_change(time, rate=rates[source, target], source=source, dest=target)
+    return demography
 
 
 def _tree_sequence(

@@ -10,9 +10,6 @@ from .gan_maps import contig_key
 from .gan_model import Values
 from .gan_regions import Rates
 
-#: The most that `reco_spread` multiplies a block's rate by. The tail beyond it is too costly to simulate.
-MAX_RECO_FACTOR = 20
-
 
 @dataclass(frozen=True)
 class GeneticMap:
@@ -97,7 +94,7 @@ def draw_rates(
     morgans = genetic_map.at(start, edges, rng) if genetic_map else edges * values["reco"]
     if values["reco_spread"]:
         factors = _multipliers(values["reco_spread"], middles, block_bases, rng)
-        steps = np.diff(morgans) * np.minimum(factors, MAX_RECO_FACTOR)
+        steps = np.diff(morgans) * factors
         morgans[:, 1:] = np.cumsum(steps, axis=1)
     return Rates(
         length, morgans, values["mut"] * _multipliers(values["mut_spread"], middles, block_bases, rng)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
-from .gan_bits import EVEN_BITS, ONE, popcount, uniform
+from .gan_bits import EVEN_BITS, ONE, inlined, popcount, uniform
 
 
 class Rates(NamedTuple):
@@ -17,6 +17,32 @@ class Rates(NamedTuple):
     morgans: np.ndarray
     #: (regions, cells) mutations per base per generation.
     mut: np.ndarray
+
+
+class Region(NamedTuple):
+    """The bases from `left` to `right` of one row of `Rates`."""
+
+    left: float
+    right: float
+    morgans: np.ndarray
+    mut: np.ndarray
+    cells_per_base: float
+
+
+@inlined
+def morgans_at(region: Region, position: float) -> float:
+    cell = position * region.cells_per_base
+    index = min(int(cell), len(region.mut) - 1)
+    return region.morgans[index] + (cell - index) * (region.morgans[index + 1] - region.morgans[index])
+
+
+class Mutations(NamedTuple):
+    """Room for one region's mutations: m lies at `site[m]`, in the samples whose bits are
+    `sets[carriers[m]]`."""
+
+    site: np.ndarray
+    carriers: np.ndarray
+    sets: np.ndarray
 
 
 class Regions(NamedTuple):

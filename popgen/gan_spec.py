@@ -38,11 +38,11 @@ class GenomeData(Section):
     )
     """Haplotypes to take from each population, or `all`, in the model's order. Default: every sample."""
     callable: InputFile | None = None
-    """A BED file of the bases that could be called."""
+    """A BED file, or a mask in FASTA form, of the bases that could be called."""
     exclude: InputFile | None = None
-    """A BED file of the bases to leave out."""
+    """A BED file of the bases to leave out, or a mask in FASTA form."""
     genetic_map: InputFiles = []
-    """HapMap, PLINK or SHAPEIT maps. Without one, `reco` is fixed or inferred."""
+    """HapMap, PLINK, SHAPEIT or deCODE maps. Without one, `reco` is fixed or inferred."""
     contigs: Names = []
     """Use these contigs only."""
     exclude_contigs: Names = []
@@ -175,7 +175,7 @@ class FitSpec(RunSpec):
     method: Literal["match", "anneal"] = "match"
     """`anneal` is the paper's."""
     engine: Literal["kernel", "msprime"] = "kernel"
-    """The generator's simulator. A model beyond the kernel runs on msprime."""
+    """The generator's simulator. msprime is the kernel's plain twin, and much slower."""
     S: int = Field(default=36, ge=16, le=MAX_SNPS_PER_WINDOW)
     """SNPs in a window of the discriminator."""
     rate_block: int = Field(default=50_000, ge=100)

@@ -122,7 +122,7 @@ class WindowSource:
         They come from separate genealogies, so that they favour no outcome of the regions themselves.
         """
         longest = self._bases - self.reach, self.reach
-        if not self.generator.uses_kernel(scenario):
+        if self.generator.engine == "msprime":
             return longest
         density = self.generator.snp_densities(scenario, _PILOT_TREES, rng) + 1e-12
         span = self.snps / density.mean()

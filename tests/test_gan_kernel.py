@@ -1,16 +1,20 @@
 """The kernel against theory and against msprime; tests/verification holds the long comparison."""
 
 import itertools
+import math
 
 import demes
+import msprime
 import numpy as np
 import pytest
 from genomes import source_of, study
+from histories import pair_time, random_graph
 
 from popgen import gan_kernel, gan_msprime
 from popgen.gan_bits import new_state
 from popgen.gan_history import tabulate
 from popgen.gan_model import ImpossibleHistory
+from popgen.gan_rates import draw_rates
 from popgen.gan_regions import Rates
 from popgen.gan_statistics import allele_counts
 
@@ -57,7 +61,9 @@ def test_two_islands_have_the_diversity_of_theory():
         assert len(made.position) / 40_000 == pytest.approx(2 * generations * 2e-4, rel=0.03)
 
 
-def test_every_kind_of_event_and_uneven_rates_agree_with_msprime():
+@pytest.mark.parametrize("exact_up_to", [math.inf, 0], ids=["Hudson", "SMC'"])
+def test_every_kind_of_event_and_uneven_rates_agree_with_msprime(exact_up_to, monkeypatch):
+    monkeypatch.setattr(gan_kernel, "MAX_EXACT_RHO", exact_up_to)
     samples, rng = {"C": 4, "A": 3, "B": 3}, np.random.default_rng(2)
     uneven = [0, 3e-7, 0, 2e-8], [8e-8, 0, 4e-8, 4e-8]
 
@@ -100,7 +106,7 @@ def test_corners_of_the_ranges_stay_bounded(model, tmp_path):
             name: float(parameters[name].from_unit(end)) for name, end in zip(own, corner, strict=True)
         }
         assert source.simulated_here(generator.scenario(values), 2, rng).size == 2
-        assert sum(array.nbytes for array in gan_kernel._held.work) < gan_kernel.MAX_WORKSPACE_BYTES / 2
+        assert gan_kernel._held.work.nbytes < gan_kernel.MAX_WORKSPACE_BYTES / 2
 
 
 def test_a_region_past_the_limit_is_refused(monkeypatch):
@@ -111,16 +117,76 @@ def test_a_region_past_the_limit_is_refused(monkeypatch):
         )
 
 
-def test_ancient_samples_run_on_msprime(tmp_path):
+def test_ancient_samples_have_their_own_density(tmp_path):
+    """A pair sampled 30,000 generations apart has that much more branch than a pair of today."""
     (tmp_path / "ancient.yaml").write_text("""
 samples: [now, then]
-parameters: {N: {range: [1000, 20000], default: 9000}}
+parameters: {N: {range: [1000, 20000], default: 2000}}
 graph:
   demes:
     - {name: now, epochs: [{start_size: N}]}
-    - {name: then, ancestors: [now], start_time: 3000, epochs: [{start_size: N, end_time: 1000}]}
+    - {name: then, ancestors: [now], start_time: 31000, epochs: [{start_size: N, end_time: 30000}]}
 """)
     setup = study(tmp_path, tmp_path / "ancient.yaml", [10, 4])[1]
-    scenario = setup.generator.scenario(setup.truth)
-    assert not setup.generator.uses_kernel(scenario)
-    assert source_of(setup.generator).simulated(scenario, 20, np.random.default_rng(0)).present.mean() > 0.95
+    generator, rng = setup.generator, np.random.default_rng(0)
+    scenario = generator.scenario(setup.truth)
+    density = generator.snp_densities(scenario, 500, rng).mean()
+    assert density == pytest.approx(1 / generator.layout.spacing, rel=0.1)
+    assert source_of(generator).simulated(scenario, 20, rng).present.mean() > 0.95
+
+
+@pytest.mark.filterwarnings("ignore:Multiple pulses")
+@pytest.mark.parametrize("seed", range(40))
+def test_all_engines_give_the_history_of_a_random_graph(seed, monkeypatch):
+    """Times coincide and sizes repeat, which is where translations of a graph go wrong."""
+    rng = np.random.default_rng(seed)
+    graph = random_graph(rng)
+    first, second = rng.choice([deme.name for deme in graph.demes], 2).tolist()
+    samples = {first: 2} if first == second else {first: 1, second: 1}
+    expected = 2 * pair_time(graph, first, second) - graph[first].end_time - graph[second].end_time
+
+    history = tabulate(graph, samples)
+    lengths = {"Hudson": gan_kernel.tree_lengths(history, 20_000, 1, new_state(rng))}
+    monkeypatch.setattr(gan_kernel, "MAX_EXACT_RHO", 0)
+    made = gan_kernel.simulate_regions(history, rates(4000, [1e-7], [1e-7]), new_state(rng))
+    lengths["SMC'"] = np.diff(made.offsets) / 1e-3
+    replicates = msprime.sim_ancestry(
+        gan_msprime._sample_sets(graph, samples, 1),
+        demography=gan_msprime._demography(graph),
+        num_replicates=1000,
+        random_seed=seed + 1,
+        record_provenance=False,
+    )
+    lengths["msprime"] = np.array([trees.first().total_branch_length for trees in replicates])
+    for engine, found in lengths.items():
+        assert abs(found.mean() - expected) < 4 * found.std() / len(found) ** 0.5 + 0.002 * expected, engine
+
+
+@pytest.mark.parametrize("reco", [1.5e-6, 1e-3])
+def test_a_hotspot_needs_no_more_memory_and_keeps_its_diversity(reco, monkeypatch):
+    monkeypatch.setattr(gan_kernel, "MAX_WORKSPACE_BYTES", 10**7)
+    made = gan_kernel.simulate_regions(
+        tabulate(CONSTANT, {"A": 40}), rates(100, [reco], [2.5e-8], 20_000), np.zeros(1, np.uint64)
+    )
+    assert len(made.position) / 100 == pytest.approx(10 * (1 / np.arange(1, 40)).sum(), rel=0.06)
+
+
+@pytest.mark.parametrize("spacing", [10_000, 1_000_000])
+def test_loci_far_apart_are_simulated_without_the_bases_between(spacing):
+    loci = 5000 + np.arange(100)[:, None] * spacing + np.array([0, 300])
+    made = gan_kernel.simulate_regions(
+        tabulate(CONSTANT, {"A": 10}),
+        rates(200, [2.5e-8], [2.5e-8], 100 * spacing),
+        np.zeros(1, np.uint64),
+        np.full(200, 5000),
+        loci,
+    )
+    inside = made.position % spacing < 300
+    assert inside.mean() > 0.5
+    assert inside.sum() / 200 == pytest.approx(15 * (1 / np.arange(1, 10)).sum(), rel=0.04)
+
+
+def test_reco_spread_keeps_the_mean_rate():
+    values = {"mut": 1e-8, "mut_spread": 0, "reco": 1e-8, "reco_spread": 2}
+    drawn = draw_rates(values, None, np.full(20_000, 3200), np.random.default_rng(0), 100, None)
+    assert drawn.morgans[:, -1].mean() == pytest.approx(3200e-8, rel=0.04)

@@ -1,14 +1,16 @@
 """The kernel's windows against windows cut from long msprime contigs, on all six models."""
 
+import itertools
+
 import demes
 import msprime
 import numpy as np
 import pytest
 from genomes import source_of, study
 
-from popgen import gan_kernel
+from popgen import gan_kernel, gan_msprime
 from popgen.compute import using_threads
-from popgen.gan_bits import new_state
+from popgen.gan_bits import new_state, unpack
 from popgen.gan_history import tabulate
 from popgen.gan_regions import Rates
 from popgen.gan_statistics import allele_counts, hudson_fst, window_statistics
@@ -111,3 +113,42 @@ def test_joint_spectra_of_random_histories(seed):
     )
     error = np.sqrt(spectra.var(0) * (1 / trees + 1 / regions) + spectra.mean(0) / regions)
     assert np.abs((counts / regions - spectra.mean(0)) / error).max() < 4
+
+
+@pytest.mark.parametrize("spacing", [100, 4000], ids=["hotspot", "loci"])
+def test_regions_of_high_rho_against_msprimes_exact_coalescent(spacing):
+    """Two hundred stretches of 100 bases at rho = 400 in all, end to end or far apart."""
+    rng, length, sizes = np.random.default_rng(spacing), 200 * spacing, [20]
+    graph = demes.loads("time_units: generations\ndemes: [{name: A, epochs: [{start_size: 5000}]}]")
+    seen = np.arange(200)[:, None] * spacing + np.array([0, 100])
+
+    def rates(count):
+        return Rates(np.full(count, length), np.tile([0, 0.02], (count, 1)), np.full((count, 1), 1e-7))
+
+    def summaries(made):
+        """SNPs, singletons, and r^2 between common SNPs at rho below 2, 10, 50 and 400."""
+        total = np.zeros(10)
+        for first, stop in itertools.pairwise(made.offsets):
+            rows = first + np.flatnonzero(made.position[first:stop] % spacing < 100)
+            count = allele_counts(made.alleles[rows], sizes)[0]
+            common = rows[(count >= 3) & (count <= 17)]
+            i, j = np.triu_indices(len(common), 1)
+            bins = np.digitize(
+                (made.position[common[j]] - made.position[common[i]]) * 400 / length, [2, 10, 50]
+            )
+            squares = np.corrcoef(unpack(made.alleles[common], 20))[i, j] ** 2
+            total += [
+                len(rows),
+                (count == 1).sum(),
+                *np.bincount(bins, squares, 4),
+                *np.bincount(bins, None, 4),
+            ]
+        return np.append(total[:2] / (len(made.offsets) - 1), total[2:6] / total[6:])
+
+    history = tabulate(graph, {"A": 20})
+    kernel = summaries(
+        gan_kernel.simulate_regions(history, rates(4000), new_state(rng), np.zeros(4000, int), seen)
+    )
+    reference = summaries(gan_msprime.simulate_regions(graph, {"A": 20}, rates(1000), rng))
+    print(spacing, (kernel / reference - 1).round(3))
+    np.testing.assert_allclose(kernel, reference, rtol=0.03)
