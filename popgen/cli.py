@@ -92,7 +92,7 @@ def _conclude(result: dict[str, Any], page: Path | None = None) -> None:
         click.echo(line)
     for note in result.get("notes", ()):
         click.echo(f"Note: {note}")
-    if page:
+    if page and page.name in result.get("files", [page.name]):
         click.echo(f"Report: {page}")
 
 

@@ -1,8 +1,7 @@
 """`popgen forecast`: from a spec to a run folder."""
 
 import logging
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +27,7 @@ from .er_state_space import StateSpaceForecaster
 from .er_store import write_forecast
 from .er_vae import VaeForecaster, require_even_spacing
 from .errors import PopgenError
-from .runs import Run, open_run
+from .runs import Run, dispensable, open_run
 from .spec import SpecSource, load_spec
 
 log = logging.getLogger(__name__)
@@ -116,24 +115,11 @@ def forecast(
     settings = load_spec(ForecastSpec, spec, overrides, seed)
     plan = Plan(settings)
     outputs = OUTPUTS + (EXPORTS if settings.simulate and settings.simulate.export else ())
-    with using_threads(threads), open_run(out, settings, outputs=outputs, force=force, cache=cache) as run:
+    with (
+        using_threads(threads),
+        open_run(out, settings, outputs=outputs, force=force, cache=cache, module=__name__) as run,
+    ):
         return run.finished or run.finish(_work(plan, run))
-
-
-@contextmanager
-def _dispensable(part: str, notes: list[str]) -> Iterator[None]:
-    """A step whose failure becomes a note, so that it does not cost the finished forecast."""
-    try:
-        yield
-    except Exception as error:
-        # A run resumes after a full disk, and after an interrupt, which Numba wraps in a SystemError.
-        if isinstance(error, OSError | SystemError) or isinstance(error.__context__, OSError):
-            raise
-        log.debug("%s failed", part, exc_info=True)
-        notes.append(
-            f"{part} could not be made ({type(error).__name__}: {error!s:.300}). The forecast is complete; "
-            "--force runs it all again."
-        )
 
 
 def _work(plan: Plan, run: Run) -> dict[str, Any]:
@@ -163,14 +149,14 @@ def _work(plan: Plan, run: Run) -> dict[str, Any]:
     notes = notes_on(spec, account)
     result |= {"scores": None, "ld": None}
     pairs: dict[str, np.ndarray] = {}
-    with _dispensable("The scores", notes):
+    with dispensable("The scores", notes):
         result["scores"] = score(path, training, held_out, truth, plan.generations)
-    with _dispensable("The estimates of LD", notes):
+    with dispensable("The estimates of LD", notes):
         result["ld"], pairs = linkage(run, spec, training, truth, method)
     if truth and spec.simulate and spec.simulate.export:
         export(run, data, truth)
     result |= {"summary": summary(result, spec), "notes": notes}
-    with _dispensable("The report", notes), run.output("report.html") as scratch:
+    with dispensable("The report", notes), run.output("report.html") as scratch:
         from .er_report import write_report
 
         write_report(scratch, result, run.provenance(), data, truth, path, s, scan, pairs)

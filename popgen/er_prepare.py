@@ -16,13 +16,12 @@ import numpy as np
 from .er_data import FOUNDERS, Experiment, Samples, blocks
 from .er_design import read_design
 from .er_spec import Data
-from .er_store import new_hdf5
 from .er_sync import SyncFile
 from .er_vcf import DepthVcf
 from .errors import PopgenError
 from .gan_masks import contig_key, natural
 from .progress import track
-from .storage import open_hdf5, prepared
+from .storage import new_hdf5, open_hdf5, prepared
 
 FORMAT = "popgen-pool-counts/1"
 #: Deeper samples are scaled down to this. By then the pool, not the reads, limits the precision.

@@ -10,10 +10,9 @@ from .er_breeding import Breeding, allele_counts, breed
 from .er_data import Experiment, Samples, blocks
 from .er_founders import Founders, make_founders
 from .er_spec import Simulate
-from .er_store import new_hdf5
 from .errors import PopgenError
 from .progress import track
-from .storage import open_hdf5, prepared
+from .storage import new_hdf5, open_hdf5, prepared
 
 FORMAT = "popgen-simulated-experiment/1"
 #: The paper scores 9,000 SNPs that lie 500 SNPs or more from every target: 12,600 bases at its density.

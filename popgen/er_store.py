@@ -2,8 +2,6 @@
 
 import os
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 import h5py
@@ -14,22 +12,13 @@ from .er_data import BASES, Experiment, Forecaster, blocks
 from .er_moments import interval
 from .progress import track
 from .runs import Run
-from .storage import open_hdf5
+from .storage import new_hdf5, open_hdf5
 
 FORMAT = "popgen-forecast/1"
 FIELDS = ("mean", "sd", "low", "high")
 CHECKPOINT_SECONDS = 10
 #: An interval that ends this near 0 or 1 includes loss or fixation.
 LOST = 0.001
-
-
-@contextmanager
-def new_hdf5(path: Path, format_name: str) -> Iterator[h5py.File]:
-    """A file in which a full disk raises OSError. HDF5 crashes if a write fails in its own driver, or as a
-    dataset's cached chunks are released; so it writes through a Python file, and caches none."""
-    with path.open("w+b") as raw, h5py.File(raw, "w", rdcc_nbytes=0) as file:
-        file.attrs["format"] = format_name
-        yield file
 
 
 def write_forecast(run: Run, data: Experiment, method: Forecaster, generations: np.ndarray) -> Path:

@@ -4,7 +4,6 @@ import json
 from pathlib import Path
 
 import demes
-import h5py
 import numpy as np
 
 from .errors import PopgenError
@@ -14,7 +13,7 @@ from .gan_report import RESULT_FORMAT
 from .progress import track
 from .runs import read_result
 from .spec import user_path
-from .storage import check_replaceable, open_hdf5, recorded
+from .storage import check_replaceable, new_hdf5, open_hdf5, recorded
 from .tables import write_table
 
 FORMAT = "popgen-generator/1"
@@ -30,8 +29,8 @@ def write_generator(path: Path, generator: Generator, scenario: Scenario) -> Non
         "populations": list(generator.layout.genome.populations),
         "rate_block": generator.rate_block,
     }
-    with h5py.File(path, "w", locking=False) as file:
-        file.attrs.update(format=FORMAT, settings=json.dumps(settings))
+    with new_hdf5(path, FORMAT) as file:
+        file.attrs["settings"] = json.dumps(settings)
         if generator.genetic_map:
             file["map_position"] = generator.genetic_map.position[:_MAP_POINTS]
             file["map_morgans"] = generator.genetic_map.morgans[:_MAP_POINTS]

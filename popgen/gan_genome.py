@@ -6,14 +6,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import h5py
 import numpy as np
 
 from .errors import PopgenError
 from .gan_bits import EVEN_BITS
 from .gan_masks import POSITION_BITS, SHIFT, bases, contig_key
 from .gan_spool import Spool
-from .storage import atomic, open_hdf5, plain
+from .storage import atomic, new_hdf5, open_hdf5, plain
 
 FORMAT = "popgen-genome/1"
 
@@ -112,9 +111,7 @@ def store_genome(
     shapes = [array.shape for array in arrays.values()]
     content = [[description[key] for key in settings], [contig_key(name) for name in names], shapes]
     digest = hashlib.sha256(json.dumps(plain(content)).encode())
-    # HDF5 writes through a Python file, which reports a full disk once and plainly.
-    with path.open("w+b") as raw, h5py.File(raw, "w") as file:
-        file.attrs["format"] = FORMAT
+    with new_hdf5(path, FORMAT) as file:
         for name, array in arrays.items():
             file[f"arrays/{name}"] = array = np.ascontiguousarray(array, np.int64)
             digest.update(array.data)

@@ -78,6 +78,8 @@ def summarise(space: Space, estimate: np.ndarray, draws: np.ndarray) -> dict[str
                 low = min(low, 1 - _AT_BOUND)
             elif parameter.range[0] != 0:  # zero is a limit of nature, and the data can confirm it
                 high = max(high, _AT_BOUND)
+        elif low == 0 or high == 1:
+            status = "one_sided"
         values = parameter.from_unit(np.array([best, min(low, best), max(high, best)])).tolist()
         summary[name] = dict(zip(("estimate", "low", "high"), values, strict=True)) | {"status": status}
     return summary

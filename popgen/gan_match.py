@@ -84,7 +84,13 @@ def match(
                 state["stage"] = "done"
         quantiles = [space.values(point) for point in np.quantile(draws, [0.025, 0.5, 0.975], axis=0)]
         band = {name: [values[name] for values in quantiles] for name in space.free}
-        state["rounds"].append({"tiles": len(made.design) * tiles, "parameters": band})
+        state["rounds"].append(
+            {
+                "tiles": len(made.design) * tiles,
+                "passed_over": 1 - len(made.design) / len(design),
+                "parameters": band,
+            }
+        )
         run.save("match", state)
 
     own = np.s_[:classical, :classical]
@@ -104,6 +110,11 @@ def _result(matcher: Matcher, state: dict[str, Any]) -> dict[str, Any]:
         notes.append(
             "The fit has not converged, so neither estimates nor intervals can be trusted. "
             "Raise `match.max_rounds` and `match.effort`, or infer fewer parameters."
+        )
+    if share := state["rounds"][-1]["passed_over"]:
+        notes.append(
+            f"{share:.1%} of the values tried around the estimates could not be simulated, and the intervals "
+            "leave such values out: epochs were out of order, or a region passed the limit on memory."
         )
     if blocks < FEW_BLOCKS:
         notes.append(

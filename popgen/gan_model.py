@@ -2,6 +2,7 @@
 
 import keyword
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,9 +22,13 @@ MAX_EVENTS = 500
 
 Values = Mapping[str, float]
 
+#: The keys of a demes graph that hold numbers, and their units. None stands for the graph's unit of time.
 _NUMERIC_KEYS = {
-    *("start_time", "end_time", "time", "generation_time", "start_size", "end_size"),
-    *("rate", "proportions", "selfing_rate", "cloning_rate"),
+    **dict.fromkeys(("start_time", "end_time", "time"), None),
+    **dict.fromkeys(("start_size", "end_size"), "individuals"),
+    **dict.fromkeys(("proportions", "selfing_rate", "cloning_rate"), "share of individuals"),
+    "rate": "per generation",
+    "generation_time": "",
 }
 
 
@@ -95,6 +100,8 @@ class Model:
     parameters: dict[str, Parameter]
     #: The demes document, with a function of the parameters in place of each expression.
     template: dict[str, Any]
+    #: Whether the file gives a mutation rate of its own.
+    states_mut: bool = False
 
     def defaults(self) -> dict[str, float]:
         return {name: parameter.usual for name, parameter in self.parameters.items()}
@@ -125,17 +132,16 @@ def _evaluated(node: Any, values: Values) -> Any:
     return node(values) if callable(node) else node
 
 
-def _parsed(node: Any, place: str, numeric: bool, names: list[str], used: set[str]) -> Any:
+def _parsed(node: Any, place: str, key: str, names: list[str], used: set[str], terms: dict[str, str]) -> Any:
+    """`used` gathers the parameters that are read; `terms` those that are added as they are, with their
+    key."""
     if isinstance(node, dict):
-        return {
-            str(key): _parsed(item, f"{place}.{key}", key in _NUMERIC_KEYS, names, used)
-            for key, item in node.items()
-        }
+        return {str(k): _parsed(item, f"{place}.{k}", k, names, used, terms) for k, item in node.items()}
     if isinstance(node, list):
-        return [_parsed(item, f"{place}.{index}", numeric, names, used) for index, item in enumerate(node)]
+        return [_parsed(item, f"{place}.{i}", key, names, used, terms) for i, item in enumerate(node)]
     if not isinstance(node, str):
         return node
-    if not numeric:
+    if key not in _NUMERIC_KEYS:
         return str(node)
     if node == "Infinity":
         return math.inf
@@ -144,6 +150,8 @@ def _parsed(node: Any, place: str, numeric: bool, names: list[str], used: set[st
     except ValueError as error:
         raise PopgenError(f"{place}: {error}") from None
     used |= read
+    outer = re.sub(r"\(.*\)", "()", node)
+    terms |= {term.strip(): key for term in re.split("[-+]", outer) if term.strip() in read}
     return expression
 
 
@@ -158,7 +166,14 @@ def read_model(path: Path, ranges: Mapping[str, tuple[float, float]] | None = No
             Parameter, parameters[name].model_dump() | {"range": bounds}, name=f"ranges.{name}"
         )
     used: set[str] = set()
-    template = _parsed(file.graph, f"{path}: graph", False, list(parameters), used)
+    terms: dict[str, str] = {}
+    template = _parsed(file.graph, f"{path}: graph", "", list(parameters), used, terms)
+    for name, key in terms.items():
+        unit = _NUMERIC_KEYS[key]
+        unit = parameters[name].unit or (
+            str(template.get("time_units", "generations")) if unit is None else unit
+        )
+        parameters[name] = parameters[name].model_copy(update={"unit": unit})
     for name in parameters:
         if not name.isidentifier() or keyword.iskeyword(name):
             raise PopgenError(f"{path}: parameters: `{name}` cannot be a name; use letters, digits and _")
@@ -180,7 +195,8 @@ def read_model(path: Path, ranges: Mapping[str, tuple[float, float]] | None = No
         raise PopgenError(f"{path}: at the parameters' defaults, {error}") from None
     samples = tuple(file.samples or [deme.name for deme in graph.demes if deme.end_time == 0])
     _check_graph(path, graph, samples)
-    return Model(path.stem, file.description, samples, parameters, template)
+    states_mut = "mut" in file.parameters and file.parameters["mut"].default is not None
+    return Model(path.stem, file.description, samples, parameters, template, states_mut)
 
 
 def _check_graph(path: Path, graph: demes.Graph, samples: tuple[str, ...]) -> None:

@@ -10,14 +10,23 @@ from . import gan_plots
 from .report import Page, number
 
 RESULT_FORMAT = "popgen-fit/1"
-_STATUS = {"estimated": "", "at_bound": "on a bound", "unidentified": "not identified"}
+_STATUS = {
+    "estimated": "",
+    "at_bound": "on a bound",
+    "one_sided": "interval cut by the range",
+    "unidentified": "not identified",
+}
+
+
+def may_be_zero(entry: Mapping[str, Any]) -> bool:
+    """Whether the limit that an estimate reaches is zero, which no wider range would move."""
+    low, high = entry["range"]
+    reaches = entry["status"] in ("at_bound", "one_sided")
+    return reaches and low == 0 and entry.get("high", 2 * entry["estimate"]) < high
 
 
 def _caution(entry: Mapping[str, Any]) -> str:
-    low, high = entry["range"]
-    if entry["status"] == "at_bound" and low == 0 and entry["estimate"] < high / 2:
-        return "may be 0"
-    return _STATUS[entry["status"]]
+    return "may be 0" if may_be_zero(entry) else _STATUS[entry["status"]]
 
 
 def _interval(entry: Mapping[str, Any]) -> str:
@@ -26,11 +35,17 @@ def _interval(entry: Mapping[str, Any]) -> str:
 
 def summary_lines(result: Mapping[str, Any]) -> list[str]:
     width = max(map(len, result["parameters"]))
-    lines = [
-        f"{name:{width}}  {number(entry['estimate']):>9}  "
-        f"{f'(95%: {_interval(entry)})  ' if 'low' in entry else ''}{_caution(entry)}".rstrip()
-        for name, entry in result["parameters"].items()
-    ]
+    lines = []
+    for name, entry in result["parameters"].items():
+        interval = f"(95%: {_interval(entry)})" if "low" in entry else ""
+        cells = [
+            f"{name:{width}}",
+            f"{number(entry['estimate']):>9}",
+            entry["unit"],
+            interval,
+            _caution(entry),
+        ]
+        lines.append("  ".join(filter(None, cells)))
     if "verdict" in result:
         return [*lines, result["verdict"]["text"]]
     accuracy = result["accuracy"]

@@ -1,7 +1,6 @@
-"""The steps of a fit, in order, and the estimate of how long they take."""
+"""The steps of a fit, in order."""
 
 import logging
-import time
 from pathlib import Path
 from typing import Any
 
@@ -10,21 +9,21 @@ import numpy as np
 
 from .compute import choose_device, thread_count
 from .errors import PopgenError
-from .gan_anneal import anneal, iterations
+from .gan_anneal import anneal
+from .gan_cost import expected_seconds
 from .gan_discriminator import Architecture
 from .gan_export import write_generator
 from .gan_features import Evidence, Tiling
 from .gan_generator import Generator, Scenario
 from .gan_match import match
-from .gan_matcher import Effort
-from .gan_report import RESULT_FORMAT, summary_lines, write_report
+from .gan_report import RESULT_FORMAT, may_be_zero, summary_lines, write_report
 from .gan_scorecard import predict, telling_features, write_scorecard
 from .gan_setup import Setup, set_up
 from .gan_spec import FitSpec
 from .gan_statistics import evaluate
 from .gan_verdict import PERTURBATION, discriminate, resized, verdict
-from .gan_windows import TooFewWindows, WindowSource
-from .runs import Run
+from .gan_windows import WindowSource
+from .runs import Run, dispensable
 from .storage import plain, write_json
 
 log = logging.getLogger(__name__)
@@ -58,12 +57,9 @@ def _data_summary(setup: Setup) -> dict[str, Any]:
 
 def _judge(
     run: Run, spec: FitSpec, generator: Generator, scenario: Scenario, device: str
-) -> tuple[dict[str, float] | None, dict[str, float] | None, tuple[Architecture, np.ndarray] | None]:
+) -> tuple[dict[str, float], dict[str, float], tuple[Architecture, np.ndarray]]:
     log.info("Training a fresh discriminator on the fit, and another on a known error")
-    try:
-        fitted, network = discriminate(spec, generator, scenario, device, run.rng(3, 0))
-    except TooFewWindows:
-        return None, None, None
+    fitted, network = discriminate(spec, generator, scenario, device, run.rng(3, 0))
     power, _ = discriminate(
         spec, generator, resized(generator, scenario, PERTURBATION), device, run.rng(3, 1)
     )
@@ -81,7 +77,12 @@ def _status_notes(parameters: dict[str, dict[str, Any]], setup: Setup) -> list[s
         )
     for name, entry in parameters.items():
         low, high = setup.space.free[name].range
-        if entry["status"] == "at_bound" and (low != 0 or entry["estimate"] > high / 2):
+        if entry["status"] == "one_sided" and not may_be_zero(entry):
+            notes.append(
+                f"The interval of {name} ends where its range does, {low:g} to {high:g}, so the data may "
+                f"allow values beyond. Widen it under `ranges`."
+            )
+        elif entry["status"] == "at_bound" and not may_be_zero(entry):
             cure = (
                 "If parts of the genome were not sequenced, give `data.callable`"
                 if name == "mut_spread"
@@ -111,7 +112,7 @@ def carry_out(run: Run, spec: FitSpec) -> dict[str, Any]:
     real = tiling.real_sums()
     evidence = Evidence(tiling, tiling.candidates, real)
 
-    network: tuple[Architecture, np.ndarray] | None
+    network: tuple[Architecture, np.ndarray] | None = None
     if spec.method == "match":
         result, prediction = match(run, spec, generator, space, tiling, real, device)
     else:
@@ -120,14 +121,13 @@ def carry_out(run: Run, spec: FitSpec) -> dict[str, Any]:
     scenario = generator.scenario(
         {name: entry["estimate"] for name, entry in result["parameters"].items()} | space.fixed
     )
+    failures: list[str] = []
     if spec.method == "match":
-        fitted, power, network = _judge(run, spec, generator, scenario, device)
+        fitted = power = None
+        with dispensable("The discriminator's verdict", failures):
+            fitted, power, network = _judge(run, spec, generator, scenario, device)
         result["verdict"] = verdict(fitted, power, telling_features(evidence, prediction))
         result["accuracy"] = {"held_out": fitted and fitted["estimate"]}
-        scorable = np.ones(layout.blocks, bool)
-    else:
-        prediction = predict(generator, scenario, tiling, evidence.features, run.rng(4))
-        scorable = layout.held_out(spec.anneal.held_out)
 
     for name, entry in result["parameters"].items():
         entry |= {"unit": space.free[name].unit, "range": space.free[name].range}
@@ -144,36 +144,41 @@ def carry_out(run: Run, spec: FitSpec) -> dict[str, Any]:
         },
         "truth": setup.truth,
         "data": _data_summary(setup),
-        "engine": "kernel" if generator.uses_kernel(scenario) else "msprime",
+        "engine": generator.engine,
         "device": device,
-        "notes": result["notes"] + _status_notes(result["parameters"], setup) + setup.notes,
+        "notes": result["notes"] + _status_notes(result["parameters"], setup) + setup.notes + failures,
     }
     result = plain(result | {"summary": summary_lines(result)})
 
     log.info("Writing the report")
-    statistics = None
-    if network:
-        from .gan_keras import save_network
-
-        statistics = plain(evaluate(generator, scenario, spec.S, spec.evaluation_windows, run.rng(5)))
-        write_json(run.staged("statistics.json"), statistics)
-        with run.output("discriminator.keras") as path:
-            save_network(*network, path)
+    statistics, notes = None, result["notes"]
     with run.output("model.yaml") as path:
         demes.dump(scenario.graph, path)
-    with run.output("scorecard.h5") as path:
-        write_scorecard(path, evidence, prediction, scorable)
     with run.output("generator.h5") as path:
         write_generator(path, generator, scenario)
-    with run.output("report.html") as path:
+    with dispensable("The scorecard", notes), run.output("scorecard.h5") as path:
+        scorable = np.ones(layout.blocks, bool)
+        if spec.method == "anneal":
+            prediction = predict(generator, scenario, tiling, evidence.features, run.rng(4))
+            scorable = layout.held_out(spec.anneal.held_out)
+        write_scorecard(path, evidence, prediction, scorable)
+    if network:
+        with dispensable("The table of statistics", notes):
+            statistics = plain(evaluate(generator, scenario, spec.S, spec.evaluation_windows, run.rng(5)))
+            write_json(run.staged("statistics.json"), statistics)
+        with dispensable("The discriminator's file", notes), run.output("discriminator.keras") as path:
+            from .gan_keras import save_network
+
+            save_network(*network, path)
+    with dispensable("The report", notes), run.output("report.html") as path:
         write_report(path, result | {"provenance": run.provenance()}, statistics, scenario.graph)
     return result
 
 
 def survey(spec: FitSpec, cache: Path) -> dict[str, Any]:
-    """What `popgen check` reports. The run time scales a short trial of this machine by the schedule."""
+    """What `popgen check` reports."""
     setup = set_up(spec, cache)
-    generator, space, rng = setup.generator, setup.space, np.random.default_rng(0)
+    generator, space = setup.generator, setup.space
     if spec.device == "gpu":
         choose_device(spec.device)
     tiling = _tiling(generator)
@@ -182,37 +187,11 @@ def survey(spec: FitSpec, cache: Path) -> dict[str, Any]:
         for blocks in (held_out, ~held_out):
             WindowSource(generator, spec.S, blocks)
 
-    # A tile's cost follows its SNPs, so the trial resizes the default history to the real density.
-    scenario = generator.scenario(generator.model.defaults() | space.fixed)
-    for _ in range(3):
-        density = generator.snp_densities(scenario, 20, rng).mean() * generator.layout.spacing
-        scenario = resized(generator, scenario, 1 / np.clip(density, 0.01, 100))
-    generator.regions(scenario, tiling.draw(2, rng), rng)
-    started = time.process_time()
-    generator.regions(scenario, tiling.draw(100, rng), rng)
-    tile = (time.process_time() - started) / 100
-    window = 1.2 * tile * spec.S * generator.layout.spacing * 3 / tiling.length
-    # Measured costs of the compiled network for a window of 36 SNPs, and of start-up and the report.
-    scored, trained, fixed = 5e-5 * spec.S / 36, 1.4e-4 * spec.S / 36, 12
-    batch = spec.network.batch * (window + 2 * trained)
-    if spec.method == "match":
-        effort = Effort.of(space, Evidence(tiling, tiling.candidates, tiling.real_sums()), spec.match.effort)
-        work = 2 * effort.expected_tiles * tile + 2 * spec.match.verdict_batches * batch
-    else:
-        plan = spec.anneal
-        iteration = (
-            len(space.free) * plan.proposals * spec.network.batch * (window + scored)
-            + 0.7 * plan.batches * batch
-        )
-        work = plan.runs * (
-            iterations(spec, len(generator.samples)) * iteration + 2 * plan.pretrain_batches * batch
-        )
-    work += 5 * spec.evaluation_windows * (window + scored)
     data = {key: value for key, value in _data_summary(setup).items() if key not in ("digest", "simulated")}
     plan_lines = [f"Model {generator.model.name}, by {spec.method}, infers {', '.join(space.free)}."]
     return {
         "data": plain(data),
         "summary": plan_lines,
         "notes": setup.notes,
-        "expected_seconds": fixed + work / thread_count(),
+        "expected_seconds": expected_seconds(spec, generator, space, tiling),
     }

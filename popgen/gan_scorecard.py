@@ -3,14 +3,13 @@
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import h5py
 import numpy as np
 
 from .compute import thread_map
 from .gan_features import Evidence, Features, Tiling
 from .gan_generator import Generator, Scenario
 from .gan_windows import split
-from .storage import open_hdf5
+from .storage import new_hdf5, open_hdf5
 
 FORMAT = "popgen-scorecard/1"
 #: A feature gives the simulations away when it is off by this many standard errors, and by this share.
@@ -80,8 +79,8 @@ def telling_features(evidence: Evidence, prediction: Prediction) -> list[dict[st
 
 def write_scorecard(path: Path, evidence: Evidence, prediction: Prediction, scorable: np.ndarray) -> None:
     """`scorable` marks the layout's blocks."""
-    with h5py.File(path, "w", locking=False) as file:
-        file.attrs.update(format=FORMAT, tiles=evidence.tiles)
+    with new_hdf5(path, FORMAT) as file:
+        file.attrs["tiles"] = evidence.tiles
         file.update(prediction._asdict())
         file.update(
             observed=evidence.features.observed, influence=evidence.influence, share=evidence.block_share

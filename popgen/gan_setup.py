@@ -70,6 +70,11 @@ def parameter_space(spec: FitSpec, model: Model) -> Space:
             f"infer: expected from 1 to the limit of {MAX_INFERRED} parameters, found {len(free)}"
         )
     fixed = {name: value for name, value in (model.defaults() | spec.fixed).items() if name not in free}
+    if spec.data and "mut" in fixed and "mut" not in spec.fixed and not model.states_mut:
+        raise PopgenError(
+            "fixed.mut: give your species' mutation rate per base per generation, as in `fixed: "
+            "{mut: 1.25e-8}` for humans. Every size and time scales with it."
+        )
     return Space(free, fixed)
 
 
@@ -145,12 +150,14 @@ def set_up(spec: FitSpec, cache: Path) -> Setup:
     if len(names) > 1 and names != demes:
         roles = (f"{name} is `{deme}`" for name, deme in zip(genome.populations, model.samples, strict=True))
         notes.append(f"In the model, {', '.join(roles)}: the order of `haplotypes` decides.")
-    assumed = [name for name in ("mut", "reco") if name in space.fixed and name not in spec.fixed]
-    if assumed := [name for name in assumed if data and not (maps and name == "reco")]:
-        rates = " and ".join(f"`{name}` = {space.fixed[name]:g}" for name in assumed)
-        notes.append(
-            f"Assumed {rates}, as in humans. Estimates scale with this; set your species' own under `fixed`."
-        )
+    for name in ("mut", "reco"):
+        if data and name in space.fixed and name not in spec.fixed and not (maps and name == "reco"):
+            notes.append(
+                f"Assumed `{name}` = {space.fixed[name]:g}, the model's default. Estimates depend on it; set "
+                "your species' own under `fixed`."
+            )
+    if (unit := model.template.get("time_units", "generations")) != "generations":
+        notes.append(f"The model's times are in {unit}. Its drawing and `model.yaml` are in generations.")
     if data and genome.ploidy == 1 and not data.inbred:
         notes.append("Sizes count diploid individuals; for a haploid organism, double them.")
     if genetic_map and genetic_map.use == "stretch":

@@ -111,6 +111,12 @@ def _histograms(real: np.ndarray, simulated: np.ndarray, *, whole: bool = False)
     return {"edges": edges, **shares, "means": [float(values.mean()) for values in sides.values()]}
 
 
+def simulated_tiles(real: int, windows: int) -> int:
+    """Regions behind the histogram of Tajima's D. Ten for each real one leave it far smoother than the
+    data's."""
+    return min(windows // 2, max(10 * real, 100))
+
+
 def evaluate(
     generator: Generator, scenario: Scenario, snps: int, count: int, rng: np.random.Generator
 ) -> dict[str, Any]:
@@ -129,11 +135,13 @@ def evaluate(
         return np.array([tajimas_d(own, regions.offsets, n) for own, n in zip(counts, sizes, strict=True)])
 
     if generator.genetic_map and generator.genetic_map.use == "rate":
-        # A hotspot's rate, held over a whole region, is neither real nor affordable.
+        # A hotspot's rate, held over a whole region, is not what a real region has.
         generator = replace(generator, genetic_map=replace(generator.genetic_map, use="stretch"))
     tiles = layout.tiles(bases)
     tiles = tiles if len(tiles) else genome.segments
-    jobs = zip(np.array_split(rng.choice(tiles, count // 2), 20), split(rng, 20), strict=True)
+    jobs = zip(
+        np.array_split(rng.choice(tiles, simulated_tiles(len(tiles), count)), 20), split(rng, 20), strict=True
+    )
     simulated_d = np.hstack(thread_map(lambda job: tajima(generator.regions(scenario, *job)), jobs))
     real_d = tajima(layout.read_tiles(rng.permutation(tiles)[:count]))
 

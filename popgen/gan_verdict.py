@@ -82,7 +82,7 @@ def verdict(
             f"Trained alike against sizes {PERTURBATION - 1:.0%} too large, it is right {told(power)}."
         )
     else:
-        words.append("No discriminator was trained: the data's stretches hold too few SNPs for its windows.")
+        words.append("No discriminator was trained, so the verdict rests on the statistics alone.")
     if telling:
         worst = [f"{item['name']} ({item['simulated_excess']:+.0%})" for item in telling[:3]]
         words.append(f"What gives them away, as simulated against real: {'; '.join(worst)}.")

@@ -246,6 +246,20 @@ class Run:
 
 
 @contextmanager
+def dispensable(part: str, notes: list[str]) -> Iterator[None]:
+    """A step after the estimates, whose failure becomes a note and so does not cost them."""
+    try:
+        yield
+    except Exception as error:
+        # A run resumes after a full disk, and after an interrupt, which Numba wraps in a SystemError.
+        if isinstance(error, OSError | SystemError) or isinstance(error.__context__, OSError):
+            raise
+        log.debug("%s failed", part, exc_info=True)
+        cause = str(error) if isinstance(error, PopgenError) else f"{type(error).__name__}: {error!s:.300}"
+        notes.append(f"{part} could not be made ({cause}). The other results are complete.")
+
+
+@contextmanager
 def open_run(
     out: str | Path,
     spec: RunSpec,

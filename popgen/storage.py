@@ -144,6 +144,15 @@ def check_format(path: Path, found: Any, expected: str) -> None:
         raise PopgenError(f"{path}: its format is {found!r}, and this version of popgen reads {expected!r}")
 
 
+@contextmanager
+def new_hdf5(path: Path, format_name: str) -> Iterator[h5py.File]:
+    """A file in which a full disk raises OSError. HDF5 crashes if a write fails in its own driver, or as a
+    dataset's cached chunks are released; so it writes through a Python file, and caches none."""
+    with path.open("w+b") as raw, h5py.File(raw, "w", rdcc_nbytes=0) as file:
+        file.attrs["format"] = format_name
+        yield file
+
+
 def open_hdf5(path: Path, expected_format: str) -> h5py.File:
     """Open one of our HDF5 files for reading, after checking its `format` attribute."""
     try:

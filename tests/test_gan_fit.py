@@ -12,10 +12,11 @@ from fit_studies import estimate
 from genomes import contigs_of, study, write_panel, write_vcf
 
 import popgen
-from popgen import gan_anneal
+from popgen import gan_anneal, gan_run
 from popgen.gan_anneal import Annealer, select
 from popgen.gan_intervals import summarise
 from popgen.gan_model import Parameter, Space
+from popgen.gan_report import summary_lines
 from popgen.gan_verdict import verdict
 from popgen.runs import Run
 
@@ -28,6 +29,8 @@ TINY = {
     "match": {"effort": 0.5, "verdict_batches": 10},
     "anneal": {"iterations": 4, "runs": 2, "batches": 5, "pretrain_sets": 2, "pretrain_batches": 10},
 }
+
+REAL = {"model": "const", "data": {"vcf": "calls.vcf"}, "fixed": {"mut": 1.25e-8}}
 
 
 def numbers(result):
@@ -95,6 +98,43 @@ def test_intervals_are_quantiles_on_the_parameters_scale():
         "x"
     ]
     assert np.log10([found["low"], found["estimate"], found["high"]]) == pytest.approx([4, 5, 6], abs=0.03)
+
+
+@pytest.mark.parametrize(
+    ("low", "caution"), [(0, "may be 0"), (1, "interval cut by the range")], ids=["zero", "limit"]
+)
+def test_an_interval_that_ends_on_a_limit_is_flagged(low, caution):
+    draws = np.random.default_rng(0).normal(0.1, 0.05, (5000, 1))
+    space = Space({"x": Parameter(range=(low, 100))}, {})
+    entry = summarise(space, np.array([0.1]), draws[draws[:, 0] > 0])["x"] | {"range": (low, 100), "unit": ""}
+    assert (entry["low"], entry["status"]) == (low, "one_sided")
+    assert summary_lines({"parameters": {"x": entry}, "verdict": {"text": ""}})[0].endswith(caution)
+
+
+@pytest.mark.parametrize("step", ["discriminate", "evaluate", "write_report"])
+def test_a_failure_after_the_estimates_does_not_cost_them(step, tmp_path, monkeypatch):
+    def fail(*_):
+        raise MemoryError("no room")
+
+    monkeypatch.setattr(gan_run, step, fail)
+    result = popgen.fit(
+        TINY | {"infer": ["Ne"], "match": {"effort": 0.1, "verdict_batches": 1}}, out=tmp_path
+    )
+    assert result["parameters"]["Ne"]["estimate"] == pytest.approx(7000, rel=0.15)
+    assert "no room" in result["notes"][-1]
+    assert {"model.yaml", "generator.h5", "scorecard.h5"} <= set(result["files"])
+
+
+def test_values_that_cannot_be_simulated_are_reported(tmp_path):
+    (tmp_path / "model.yaml").write_text("""
+parameters:
+  N: {range: [3000, 20000]}
+  T1: {range: [100, 1000], default: 800}
+  T2: {range: [100, 1000], default: 200}
+graph: {demes: [{name: a, epochs: [{start_size: N, end_time: T1}, {end_time: T2}, {end_time: 0}]}]}
+""")
+    keys = {"model": str(tmp_path / "model.yaml"), "simulate": {"N": 7000}, "match": {"effort": 0.1}}
+    assert any("could not be simulated" in note for note in estimate(TINY | keys, tmp_path)[0]["notes"])
 
 
 def test_learned_features_join_the_match(tmp_path, monkeypatch):
@@ -179,13 +219,14 @@ def files(tmp_path_factory):
             {"model": "im", "data": {"vcf": "calls.vcf", "haplotypes": {"pop2": 4, "pop1": 4}}},
             "model's order",
         ),
+        ({"fixed": {}}, "your species' mutation rate"),
         ({"infer": ["N1"]}, "`N1` is not a parameter"),
         ({"fixed": {"mut": 1.25}}, "fixed.mut"),
         ({"ranges": {"Ne": [5000, 100]}}, "ranges.Ne"),
     ],
 )
 def test_bad_input_leaves_nothing_that_looks_finished(files, tmp_path, keys, message):
-    (files / "spec.yaml").write_text(json.dumps({"model": "const", "data": {"vcf": "calls.vcf"}} | keys))
+    (files / "spec.yaml").write_text(json.dumps(REAL | keys))
     with pytest.raises(popgen.PopgenError, match=message):
         popgen.fit(files / "spec.yaml", out=tmp_path)
     assert {path.name for path in tmp_path.glob("[!.]*")} <= {"unfinished", "prepared"}

@@ -170,3 +170,26 @@ def test_epochs_out_of_order_are_no_history(tmp_path):
     assert len(model.graph({"N": 6})["A"].epochs) == 2
     with pytest.raises(ImpossibleHistory):
         model.graph({"N": 7})
+
+
+def test_parameters_take_the_units_of_what_they_stand_for(tmp_path):
+    (tmp_path / "years.yaml").write_text("""
+parameters:
+  N: {range: [1e3, 1e5]}
+  T: {range: [10, 1000]}
+  before: {range: [10, 1000]}
+  share: {range: [0.1, 0.9]}
+graph:
+  time_units: years
+  generation_time: 5
+  demes:
+    - name: a
+      epochs: [{start_size: N, end_time: T + before}, {start_size: share * N, end_time: T}, {end_time: 0}]
+""")
+    parameters = read_model(tmp_path / "years.yaml").parameters
+    assert [parameters[name].unit for name in ("N", "T", "before", "share")] == [
+        "individuals",
+        "years",
+        "years",
+        "",
+    ]
