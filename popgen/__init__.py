@@ -14,10 +14,10 @@ sys.meta_path.insert(0, ImportObserver())
 # Imported on first use, so that help and spec errors come at once.
 _HOMES = {
     "check": "checks",
-    "compare": "gan_compare",
+    "compare": "fit_compare",
     "fit": "gan_fit",
     "forecast": "er_forecast",
-    "simulate": "gan_export",
+    "simulate": "fit_export",
 }
 __all__ = ["PopgenError", "check", "compare", "fit", "forecast", "simulate"]
 

@@ -1,7 +1,11 @@
-"""Cores and devices: how many threads work, and where the networks run."""
+"""Progress bars with the time left. They are silent unless the `popgen` logger shows INFO.
+
+Cores and devices: how many threads work, and where the networks run.
+"""
 
 import contextlib
 import functools
+import logging
 import os
 import random
 import sys
@@ -10,6 +14,8 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from types import ModuleType
 from typing import TypeVar
+
+from tqdm import tqdm
 
 from .errors import PopgenError
 
@@ -125,3 +131,27 @@ def choose_device(wanted: str) -> str:
     if wanted == "gpu" and not found:
         raise PopgenError("device: the spec demands a GPU, and none was found. Set `device: auto` to go on.")
     return "gpu" if found else "cpu"
+
+
+log = logging.getLogger(__name__)
+
+
+def track(
+    items: Iterable | None, what: str, *, total: float | None = None, done: float = 0, unit: str = "step"
+) -> tqdm:
+    """Iterate over `items` with a bar or, given None, return a bar to `update`. `done` is a resumed start."""
+    live = sys.stderr.isatty()
+    return tqdm(
+        items,
+        desc=what,
+        total=total,
+        initial=done,
+        unit=unit,
+        unit_scale=unit == "B",
+        disable=not log.isEnabledFor(logging.INFO),
+        leave=False,
+        delay=1 if live else 10,
+        mininterval=0.2 if live else 20,
+        maxinterval=60,
+        bar_format="{desc}: {percentage:3.0f}% " + ("|{bar}| " if live else "") + "{remaining} left{postfix}",
+    )

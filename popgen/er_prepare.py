@@ -13,14 +13,14 @@ import h5py
 import numba
 import numpy as np
 
+from .compute import track
 from .er_data import FOUNDERS, Experiment, Samples, blocks
 from .er_design import read_design
 from .er_spec import Data
 from .er_sync import SyncFile
 from .er_vcf import DepthVcf
 from .errors import PopgenError
-from .gan_masks import contig_key, natural
-from .progress import track
+from .intervals import contig_key, natural
 from .storage import new_hdf5, open_hdf5, prepared
 
 FORMAT = "popgen-pool-counts/1"

@@ -16,7 +16,7 @@ from .er_spec import ForecastSpec
 from .er_state_space import Scan
 from .er_store import read_rows
 from .er_sync import write_sync
-from .gan_panel import some
+from .errors import some
 from .runs import Run
 from .tables import write_table
 

@@ -5,13 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
-from .compute import thread_map
+from .compute import thread_map, track
 from .er_breeding import Breeding, allele_counts, breed
 from .er_data import Experiment, Samples, blocks
 from .er_founders import Founders, make_founders
 from .er_spec import Simulate
 from .errors import PopgenError
-from .progress import track
 from .storage import new_hdf5, open_hdf5, prepared
 
 FORMAT = "popgen-simulated-experiment/1"

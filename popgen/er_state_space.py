@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import special, stats
 
-from .compute import thread_map
+from .compute import thread_map, track
 from .er_baselines import given_ne
 from .er_data import Estimator, Experiment, Forecaster, Frequencies, blocks, spread
 from .er_learn import affordable, learn_drift, learn_prior
@@ -16,7 +16,6 @@ from .er_moments import project
 from .er_neighbours import WINDOW, learn_neighbours, signal_axes
 from .er_posterior import Posterior, Series
 from .er_spec import ForecastSpec
-from .progress import track
 
 #: The search for Ne stops within 0.3% of its optimum, so a value within this share of a bound lies on it.
 NEAR_BOUND = 0.01

@@ -7,10 +7,9 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from .compute import thread_count, thread_map
+from .compute import thread_count, thread_map, track
 from .er_data import BASES, Experiment, Forecaster, blocks
 from .er_moments import interval
-from .progress import track
 from .runs import Run
 from .storage import new_hdf5, open_hdf5
 

@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from .compute import choose_device, load_keras
+from .compute import choose_device, load_keras, track
 from .er_data import Estimator, Experiment, Forecaster, Frequencies, blocks, spread
 from .er_spec import ForecastSpec
 from .errors import PopgenError
-from .progress import track
 from .runs import Run
 
 #: Steps between points of the training curve, and between checkpoints.

@@ -13,8 +13,8 @@ import pysam
 from .er_data import BASES
 from .er_sync import Sites
 from .errors import PopgenError
-from .gan_vcf import NoHeader, open_genotypes, quiet_htslib
-from .vcf_alleles import MAX_SNPS, NO_BASE, split_allele
+from .genome_vcf import NoHeader, open_genotypes, quiet_htslib
+from .vcf import MAX_SNPS, NO_BASE, split_allele
 
 #: htslib gets this header for the file's own, in which callers leave keys out or miscount their values.
 _HEADER = (

@@ -1,5 +1,14 @@
-"""The one exception that stands for a user's mistake."""
+"""The one exception that stands for a user's mistake, and lists of names for its messages."""
+
+from collections.abc import Iterable
 
 
 class PopgenError(Exception):
     """A problem that the user can mend. The message names the file, the place and the cause."""
+
+
+def some(names: Iterable[str], limit: int = 8) -> str:
+    """The first few names, for a message."""
+    names = list(names)
+    more = f" and {len(names) - limit:,} more" if len(names) > limit else ""
+    return ", ".join(name[:60] for name in names[:limit]) + more

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from .compute import thread_map
+from .compute import thread_map, track
 from .errors import PopgenError
-from .gan_discriminator import (
+from .fit_spec import FitSpec
+from .gan_network import (
     Architecture,
     generator_loss,
     new_discriminator,
@@ -17,12 +18,10 @@ from .gan_discriminator import (
     scores,
     train,
 )
-from .gan_generator import Generator, Scenario
-from .gan_model import ImpossibleHistory, Space
-from .gan_spec import FitSpec
 from .gan_windows import Windows, WindowSource, join, split
-from .progress import track
 from .runs import Run
+from .sim_generator import Generator, Scenario
+from .sim_models import ImpossibleHistory, Space
 
 log = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from .compute import using_threads
-from .gan_spec import FitSpec
+from .fit_spec import FitSpec
 from .spec import SpecSource, load_spec
 
 
@@ -27,7 +27,7 @@ def fit(
     """
     resolved = load_spec(FitSpec, spec, overrides, seed)
     # Late, so that a slip in the spec is reported at once.
-    from .gan_run import OUTPUTS, carry_out
+    from .fit_run import OUTPUTS, carry_out
     from .runs import open_run
 
     with (
@@ -42,7 +42,7 @@ def check_fit(
 ) -> dict[str, Any]:
     """See `popgen.check`."""
     resolved = load_spec(FitSpec, spec, overrides)
-    from .gan_run import survey
+    from .fit_run import survey
 
     with using_threads(threads):
         return survey(resolved, cache)

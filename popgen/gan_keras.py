@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from .compiled import unpack
 from .compute import load_keras
-from .gan_bits import unpack
-from .gan_discriminator import FILTERS_1, FILTERS_2, HIDDEN, TAPS, Architecture
-from .gan_spec import Network
+from .gan_network import FILTERS_1, FILTERS_2, HIDDEN, TAPS, Architecture
+from .gan_spec import NetworkSettings
 from .gan_windows import Windows
 
 keras = load_keras()
@@ -108,10 +108,16 @@ class _LastLogits(keras.metrics.Metric):  # type: ignore[name-defined]
 
 
 class KerasDiscriminator:
-    """See `gan_discriminator.Discriminator`."""
+    """See `gan_network.Discriminator`."""
 
     def __init__(
-        self, architecture: Architecture, settings: Network, weights: np.ndarray, device: str, *, seed: int
+        self,
+        architecture: Architecture,
+        settings: NetworkSettings,
+        weights: np.ndarray,
+        device: str,
+        *,
+        seed: int,
     ) -> None:
         self.architecture, self._device = architecture, device
         distinct = settings.engine != "plain"

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from .compiled import pack, unpack
 from .compute import thread_map
-from .gan_bits import pack, unpack
-from .gan_generator import Generator, Scenario
-from .gan_regions import Regions
 from .gan_windows import Windows, WindowSource, region_bases, split
+from .sim_generator import Generator, Scenario
+from .sim_observe import Regions
 
 FORMAT = "popgen-statistics/1"
 SFS_ENTRIES, LD_BINS = 10, 15

@@ -12,9 +12,9 @@ import numpy as np
 
 from .compute import thread_map
 from .errors import PopgenError
-from .gan_generator import Generator, Scenario
-from .gan_layout import Bases, Layout
-from .gan_regions import Regions
+from .intervals import Bases
+from .sim_generator import Generator, Layout, Scenario
+from .sim_observe import Regions
 
 #: Simulated windows are made in jobs of this many, each with its own random stream.
 _JOB = 250

@@ -24,7 +24,7 @@ FORMAT = "popgen-paper-result/1"
 
 
 def _forecasts(name: str, groups: Sequence[Runs]) -> Drawn:
-    from .er_figures import FIGURES
+    from .paper_siekiera import FIGURES
 
     figure, numbers = FIGURES[name]([folder for runs in groups for folder in runs.folders])
     return Drawn("", figure, numbers=numbers)

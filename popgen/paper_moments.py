@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from scipy import optimize, special, stats
 
+from .compiled import pack
 from .errors import PopgenError
-from .gan_bits import pack
-from .gan_genome import Genome
-from .gan_masks import bases, contains
-from .gan_model import GENOME_PARAMETERS, ImpossibleHistory, Model, Space
+from .genome_store import Genome
+from .intervals import bases, contains
+from .sim_models import GENOME_PARAMETERS, ImpossibleHistory, Model, Space
 
 _SNPS_AT_ONCE = 1_000_000
 #: The search scores this many points and climbs from the best few, on a spectrum of fewer haplotypes.

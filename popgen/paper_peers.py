@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from .compute import using_threads
-from .gan_setup import set_up
+from .fit_setup import set_up
 from .gan_statistics import evaluate
 from .paper_moments import fit_moments, write_obs
 from .paper_plan import PeerSpec

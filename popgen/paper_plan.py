@@ -17,7 +17,7 @@ from pydantic import Field
 
 from .er_spec import ForecastSpec
 from .errors import PopgenError
-from .gan_spec import FitSpec
+from .fit_spec import FitSpec
 from .paper_catalogue import Catalogue, Experiment, Profile, read_catalogue
 from .paper_data import DataFolder, bundled_data
 from .provenance import code_digest

@@ -21,7 +21,7 @@ def _source(module: str) -> str:
 
 
 def dependencies(module: str) -> set[str]:
-    """The module, as in `gan_kernel`, and those of popgen that it imports, directly or through others."""
+    """The module, as in `sim_coalescent`, and those of popgen that it imports, directly or through others."""
     found: set[str] = set()
     waiting = [module]
     while waiting:
@@ -56,8 +56,8 @@ class ImportObserver:
         package, _, module = name.partition(".")
         if package == __package__ and (file := PACKAGE / f"{module}.py").is_file():
             _imported[module] = file.read_text(encoding="utf-8")
-            if module != "numba_cache" and _NUMBA_IMPORT.search(_imported[module]):
-                import_module(".numba_cache", package)
+            if module != "compiled" and _NUMBA_IMPORT.search(_imported[module]):
+                import_module(".compiled", package)
 
 
 def file_stamp(path: Path) -> tuple[int, int]:

@@ -133,6 +133,7 @@ def listed(value: Any) -> Any:
 
 
 InputFile = Annotated[Path, pydantic.BeforeValidator(_existing_file)]
+Names = Annotated[list[str], pydantic.BeforeValidator(listed)]
 InputFiles = Annotated[list[InputFile], pydantic.BeforeValidator(listed)]
 
 

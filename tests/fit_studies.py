@@ -6,10 +6,10 @@ import time
 import numpy as np
 
 from popgen.compute import using_threads
-from popgen.gan_features import Tiling
-from popgen.gan_match import match
-from popgen.gan_setup import set_up
-from popgen.gan_spec import FitSpec
+from popgen.fit_features import Tiling
+from popgen.fit_match import match
+from popgen.fit_setup import set_up
+from popgen.fit_spec import FitSpec
 from popgen.runs import open_run
 from popgen.spec import load_spec
 

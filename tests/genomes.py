@@ -4,9 +4,9 @@ import itertools
 
 import numpy as np
 
-from popgen.gan_bits import unpack
-from popgen.gan_setup import set_up
-from popgen.gan_spec import FitSpec
+from popgen.compiled import unpack
+from popgen.fit_setup import set_up
+from popgen.fit_spec import FitSpec
 from popgen.gan_windows import WindowSource
 from popgen.spec import load_spec
 

@@ -6,7 +6,7 @@ from collections import defaultdict
 
 import pysam
 
-from popgen.vcf_alleles import MAX_SNPS, MAX_SNPS_BY_INDEL
+from popgen.vcf import MAX_SNPS, MAX_SNPS_BY_INDEL
 
 
 def _call(cell):

@@ -7,7 +7,7 @@ import typing
 import pytest
 
 from popgen.cli import commands
-from popgen.gan_spec import FitSpec
+from popgen.fit_spec import FitSpec
 from popgen.spec import BUNDLED, Section
 
 PAGES = [*BUNDLED.glob("*.md"), *BUNDLED.glob("docs/*.md"), *BUNDLED.glob("[!.]*/README.md")]

@@ -13,8 +13,8 @@ from test_docs import key_rows
 import popgen
 from popgen import PopgenError, er_store, er_vae
 from popgen.er_baselines import WrightFisher
-from popgen.er_figures import FIGURES
 from popgen.er_spec import ForecastSpec
+from popgen.paper_siekiera import FIGURES
 from popgen.report import png
 from popgen.runs import read_result
 from popgen.spec import BUNDLED, load_spec

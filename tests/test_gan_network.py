@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from genomes import source_of, study
 
-from popgen.gan_bits import EVEN_BITS, ONE, pack, unpack
-from popgen.gan_cnn import CompiledDiscriminator
-from popgen.gan_discriminator import Architecture, new_discriminator
-from popgen.gan_spec import Network
+from popgen.compiled import EVEN_BITS, ONE, pack, unpack
+from popgen.gan_network import Architecture, new_discriminator
+from popgen.gan_numba import CompiledDiscriminator
+from popgen.gan_spec import NetworkSettings
 from popgen.gan_windows import Windows
 
 
@@ -54,7 +54,7 @@ def test_fast_paths_have_the_outputs_and_gradients_of_the_plain_network(shape):
     weights = shape.initial_weights(rng)
     weights += rng.normal(0, 0.01, len(weights)).astype(np.float32)
     logits, slopes = keras_pass(shape, weights, windows, labels, distinct=False)
-    compiled = CompiledDiscriminator(shape, Network(entropy=0.2), weights)
+    compiled = CompiledDiscriminator(shape, NetworkSettings(entropy=0.2), weights)
     for fast_logits, fast_slopes in (
         keras_pass(shape, weights, windows, labels, distinct=True),
         (compiled.logits(windows), compiled.gradient(windows, labels)),
@@ -65,8 +65,8 @@ def test_fast_paths_have_the_outputs_and_gradients_of_the_plain_network(shape):
 
 
 def test_compiled_adam_is_that_of_keras():
-    from popgen.gan_cnn import _adam
     from popgen.gan_keras import keras
+    from popgen.gan_numba import _adam
 
     rng = np.random.default_rng(0)
     ours, moments = rng.normal(size=50).astype(np.float32), np.zeros((2, 50), np.float32)
@@ -87,7 +87,7 @@ def test_order_counts_between_populations_but_not_within():
     rng = np.random.default_rng(1)
     shape = Architecture((30, 30), True, 36, 500)
     network, windows = (
-        CompiledDiscriminator(shape, Network(), shape.initial_weights(rng)),
+        CompiledDiscriminator(shape, NetworkSettings(), shape.initial_weights(rng)),
         random_windows(shape, 8, rng),
     )
 
@@ -116,7 +116,7 @@ def test_training_learns_and_resumes_exactly(engine, tmp_path):
         return [network.step(batches[i], labels, np.random.default_rng(i)) for i in numbers]
 
     first, second = (
-        new_discriminator(shape, Network(engine=engine, batch=20), "cpu", np.random.default_rng(1))
+        new_discriminator(shape, NetworkSettings(engine=engine, batch=20), "cpu", np.random.default_rng(1))
         for _ in "ab"
     )
     steps(first, range(35))
@@ -131,7 +131,8 @@ def test_a_checkpoint_of_one_engine_resumes_on_the_other():
     rng, shape = np.random.default_rng(0), Architecture((16,), True, 36, 400, "mean")
     windows, labels = random_windows(shape, 8, rng), np.repeat(np.float32([[1], [0]]), 4, axis=0)
     first, second = (
-        new_discriminator(shape, Network(engine=engine, batch=4), "cpu", rng) for engine in ("numba", "keras")
+        new_discriminator(shape, NetworkSettings(engine=engine, batch=4), "cpu", rng)
+        for engine in ("numba", "keras")
     )
     for steps, (trained, resumed) in enumerate([(first, second), (second, first)], 1):
         trained.step(windows, labels, rng)

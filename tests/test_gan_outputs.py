@@ -7,15 +7,15 @@ import h5py
 import pytest
 
 import popgen
-from popgen import PopgenError, gan_compare, gan_export
-from popgen.gan_model import GENOME_PARAMETERS
-from popgen.gan_report import RESULT_FORMAT
+from popgen import PopgenError, fit_compare, fit_export
+from popgen.fit_report import RESULT_FORMAT
+from popgen.sim_models import GENOME_PARAMETERS
 
 
 def write_comparison(folder, runs, force=False):
     row = {"model": "const", "method": "match", "parameters": 1, "worse": False, "verdict": None}
     ranking = [row | {"run": run, "excess_loss": 0, "low": 0, "high": 0} for run in runs]
-    gan_compare._write({"ranking": ranking, "blocks": 3, "summary": [""], "notes": []}, folder, force)
+    fit_compare._write({"ranking": ranking, "blocks": 3, "summary": [""], "notes": []}, folder, force)
     return "".join(row["run"] for row in json.loads((folder / "compare.json").read_text())["ranking"])
 
 
@@ -40,7 +40,7 @@ def test_simulate_replaces_only_its_own_files(tmp_path, monkeypatch):
     values = {name: parameter.default for name, parameter in GENOME_PARAMETERS.items()} | {"mut": 1e-7}
     settings = {"values": values, "samples": {"A": 4}, "populations": ["A"], "rate_block": 50_000}
     with h5py.File(tmp_path / "generator.h5", "w") as file:
-        file.attrs.update(format=gan_export.FORMAT, settings=json.dumps(settings))
+        file.attrs.update(format=fit_export.FORMAT, settings=json.dumps(settings))
 
     def simulate(**options):
         return popgen.simulate("~", out="~/made.vcf", length=1e4, **options)

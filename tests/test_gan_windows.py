@@ -7,14 +7,12 @@ import numpy as np
 import pytest
 from genomes import contigs_of, source_of, study, uneven_missingness, write_holey_mask, write_vcf
 
+from popgen.compiled import pack, unpack
 from popgen.compute import using_threads
-from popgen.gan_bits import pack, unpack
-from popgen.gan_features import COMMON, Evidence, Tiling
-from popgen.gan_rates import GeneticMap
-from popgen.gan_regions import Regions
-from popgen.gan_scorecard import predict
-from popgen.gan_setup import set_up
-from popgen.gan_spec import FitSpec
+from popgen.fit_features import COMMON, Evidence, Tiling
+from popgen.fit_scorecard import predict
+from popgen.fit_setup import set_up
+from popgen.fit_spec import FitSpec
 from popgen.gan_statistics import (
     allele_counts,
     distinct_rows,
@@ -25,6 +23,8 @@ from popgen.gan_statistics import (
     tajimas_d,
 )
 from popgen.gan_windows import WindowSource, cut
+from popgen.sim_observe import Regions
+from popgen.sim_rates import GeneticMap
 from popgen.spec import load_spec
 
 

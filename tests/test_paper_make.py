@@ -12,7 +12,7 @@ import yaml
 from checkouts import ROOT, Checkout
 
 from popgen import PopgenError, paper_plan, provenance
-from popgen.gan_spec import FitSpec
+from popgen.fit_spec import FitSpec
 from popgen.paper_catalogue import read_catalogue
 from popgen.paper_draw import DRAWINGS, draw
 from popgen.paper_plan import PeerSpec, make_plan
@@ -99,7 +99,7 @@ def test_a_changed_spec_reruns_only_what_depends_on_it(checkout):
 @pytest.mark.parametrize(
     ("module", "repeated"),
     [
-        ("gan_kernel", {"im.anneal", "im.moments", "im.match"}),
+        ("sim_coalescent", {"im.anneal", "im.moments", "im.match"}),
         ("paper_moments", {"im.moments"}),
         ("er_kalman", {"er-one.wright-fisher", "er-one.state-space"}),
         ("paper_tables", set()),

@@ -4,12 +4,12 @@ import msprime
 import numpy as np
 import pytest
 
-from popgen.gan_bits import pack
-from popgen.gan_genome import write_genome
-from popgen.gan_model import Space, read_model
-from popgen.gan_msprime import biallelic_snps
-from popgen.gan_spec import CATALOGUE
+from popgen.compiled import pack
+from popgen.fit_spec import CATALOGUE
+from popgen.genome_store import write_genome
 from popgen.paper_moments import fit_moments, folded, joint_spectrum, write_obs
+from popgen.sim_models import Space, read_model
+from popgen.sim_msprime import biallelic_snps
 
 
 def test_the_export_is_folded_with_a_row_for_each_count_in_the_second_population(tmp_path):

@@ -9,8 +9,8 @@ from checkouts import ROOT
 from click.testing import CliRunner
 
 from popgen import PopgenError
+from popgen.cli import paper
 from popgen.paper_catalogue import read_catalogue
-from popgen.paper_cli import paper
 from popgen.paper_tables import TOLERANCE_SDS
 from popgen.paper_verify import adopt, altered, compare
 

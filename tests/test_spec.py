@@ -3,7 +3,7 @@
 import pytest
 
 from popgen import PopgenError
-from popgen.gan_spec import FitSpec
+from popgen.fit_spec import FitSpec
 from popgen.spec import load_spec, parse_yaml
 
 BASE = "model: const\nsimulate: {}\n"

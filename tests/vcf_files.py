@@ -3,9 +3,9 @@
 import msprime
 import numpy as np
 
-from popgen.gan_bits import unpack
-from popgen.gan_prepare import prepare_genome
-from popgen.gan_spec import GenomeData
+from popgen.compiled import unpack
+from popgen.genome_prepare import prepare_genome
+from popgen.genome_spec import GenomeData
 
 
 def vcf_text(records, samples, lengths=None):

@@ -25,9 +25,9 @@ def iterations_here(engine, count, cache):
     import numpy as np
 
     from popgen.compute import using_threads
+    from popgen.fit_setup import set_up
+    from popgen.fit_spec import FitSpec
     from popgen.gan_anneal import Annealer
-    from popgen.gan_setup import set_up
-    from popgen.gan_spec import FitSpec
     from popgen.spec import load_spec
 
     spec = load_spec(FitSpec, SPEC, {"method": "anneal"} | ENGINES[engine])

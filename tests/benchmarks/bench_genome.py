@@ -68,8 +68,8 @@ def write_vcf(path, tile, snps):
 
 
 def prepare_here(vcf, cache):
-    from popgen.gan_prepare import prepare_genome
-    from popgen.gan_spec import GenomeData
+    from popgen.genome_prepare import prepare_genome
+    from popgen.genome_spec import GenomeData
 
     print(json.dumps(prepare_genome(GenomeData(vcf=vcf), Path(cache)).summary["snps"]))
 

@@ -121,7 +121,7 @@ def test_the_image_gives_the_same_estimates_through_slurm(slurm, tmp_path, unbro
 @needs_image
 def test_the_image_needs_no_home_and_no_writable_root(tmp_path):
     code = (
-        "import os, matplotlib.pyplot, popgen.gan_kernel\n"
+        "import os, matplotlib.pyplot, popgen.sim_coalescent\n"
         "assert not any(os.access(path, os.W_OK) for path in (os.path.dirname(popgen.__file__), '/'))"
     )
     done = subprocess.run(

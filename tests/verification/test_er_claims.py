@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import popgen
-from popgen.er_figures import comparison
+from popgen.paper_siekiera import comparison
 from popgen.runs import read_result
 from popgen.spec import BUNDLED
 

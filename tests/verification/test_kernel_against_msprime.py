@@ -8,13 +8,13 @@ import numpy as np
 import pytest
 from genomes import source_of, study
 
-from popgen import gan_kernel, gan_msprime
+from popgen import sim_coalescent, sim_msprime
+from popgen.compiled import new_state, unpack
 from popgen.compute import using_threads
-from popgen.gan_bits import new_state, unpack
-from popgen.gan_history import tabulate
-from popgen.gan_regions import Rates
+from popgen.fit_verdict import discriminate, resized
 from popgen.gan_statistics import allele_counts, hudson_fst, window_statistics
-from popgen.gan_verdict import discriminate, resized
+from popgen.sim_history import tabulate
+from popgen.sim_observe import Rates
 
 WINDOWS = 100_000
 #: The largest relative difference allowed in each mean. With 100 Mb, noise alone reaches it.
@@ -95,7 +95,7 @@ def test_joint_spectra_of_random_histories(seed):
     rng, regions, trees = np.random.default_rng(seed), 200_000, 20_000
     graph, samples = random_history(rng), dict.fromkeys("ABC", 2)
     rates = Rates(np.full(regions, 2000), np.tile([0, 4e-5], (regions, 1)), np.full((regions, 1), 2.5e-8))
-    made = gan_kernel.simulate_regions(tabulate(graph, samples), rates, new_state(rng))
+    made = sim_coalescent.simulate_regions(tabulate(graph, samples), rates, new_state(rng))
     cells = np.ravel_multi_index(tuple(allele_counts(made.alleles, [2, 2, 2])), (3, 3, 3))
     counts = np.bincount(cells, minlength=27)[1:-1]
     spectra = 5e-5 * np.array(
@@ -147,8 +147,8 @@ def test_regions_of_high_rho_against_msprimes_exact_coalescent(spacing):
 
     history = tabulate(graph, {"A": 20})
     kernel = summaries(
-        gan_kernel.simulate_regions(history, rates(4000), new_state(rng), np.zeros(4000, int), seen)
+        sim_coalescent.simulate_regions(history, rates(4000), new_state(rng), np.zeros(4000, int), seen)
     )
-    reference = summaries(gan_msprime.simulate_regions(graph, {"A": 20}, rates(1000), rng))
+    reference = summaries(sim_msprime.simulate_regions(graph, {"A": 20}, rates(1000), rng))
     print(spacing, (kernel / reference - 1).round(3))
     np.testing.assert_allclose(kernel, reference, rtol=0.03)

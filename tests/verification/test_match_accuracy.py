@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from fit_studies import SIZES, TABLE_2, covered, errors, estimate, point, show
 
-from popgen.gan_model import Space, read_model
-from popgen.gan_spec import CATALOGUE
+from popgen.fit_spec import CATALOGUE
+from popgen.sim_models import Space, read_model
 
 SHARED_WITH_MOMENTS = (*SIZES, "T_split")
 

@@ -1,0 +1,184 @@
+"""`popgen compare`: rank models fitted to the same data by how well they predict blocks left out.
+
+A matched fit is refitted without each block in turn, to first order, through its stored response. An annealed
+fit is scored on the blocks that its training never saw, and then so are all the others.
+"""
+
+import json
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy import stats
+
+from .compute import using_threads
+from .errors import PopgenError
+from .fit_emulator import whitener
+from .fit_report import RESULT_FORMAT
+from .fit_scorecard import Scorecard, read_scorecard
+from .report import COLOURS, Page, literal, new_figure
+from .runs import read_result
+from .spec import user_path
+from .storage import check_replaceable, is_intact, json_text, plain, recorded
+
+FORMAT = "popgen-comparison/1"
+_MIN_BLOCKS = 3
+
+
+def _block_losses(card: Scorecard, blocks: np.ndarray, whiten: np.ndarray) -> tuple[np.ndarray, float]:
+    """Each block's squared error of prediction, in units of its noise, and the variance that the fit's
+    finite simulations give to their sum."""
+    prediction, share, influence = card.prediction, card.share[blocks, None], card.influence[blocks]
+    without_block = prediction.mean - influence / (1 - share) @ prediction.response.T
+    errors = (card.observed + influence / share - without_block) @ whiten
+    noise, total = whiten.T @ prediction.noise @ whiten, (share * errors).sum(axis=0)
+    losses = (share * (errors**2).sum(axis=1, keepdims=True) - share * np.trace(noise))[:, 0]
+    return losses, float(4 * total @ noise @ total)
+
+
+def _rank(
+    names: list[str], results: list[dict[str, Any]], cards: list[Scorecard]
+) -> tuple[list[dict[str, Any]], int]:
+    blocks = np.logical_and.reduce([card.scorable for card in cards])
+    count = int(blocks.sum())
+    if count < _MIN_BLOCKS:
+        raise PopgenError(
+            f"the runs hold out only {count} block{'s' * (count != 1)} in common, and {_MIN_BLOCKS} are "
+            "needed; give the annealed runs the same, larger `anneal.held_out`"
+        )
+    whiten = whitener(np.mean([card.prediction.per_tile for card in cards], axis=0) / cards[0].tiles, 0.02)
+    losses, noises = zip(*(_block_losses(card, blocks, whiten) for card in cards), strict=True)
+    order = np.argsort(np.sum(losses, axis=1), kind="stable")
+    ranking = []
+    for index in order:
+        differences = losses[index] - losses[order[0]]
+        variance = count * differences.var(ddof=1) + (noises[index] + noises[order[0]]) * (index != order[0])
+        excess, margin = float(differences.sum()), float(stats.t.isf(0.025, count - 1) * np.sqrt(variance))
+        ranking.append(
+            {
+                "run": names[index],
+                "model": results[index]["model"],
+                "method": results[index]["method"],
+                "parameters": len(results[index]["parameters"]),
+                "excess_loss": excess,
+                "low": excess - margin,
+                "high": excess + margin,
+                "worse": excess > margin,
+                "verdict": results[index].get("verdict", {}).get("status"),
+            }
+        )
+    return ranking, count
+
+
+def _page(comparison: dict[str, Any]) -> Page:
+    ranking = comparison["ranking"]
+    page = Page("Models compared on held-out blocks")
+    page.text(comparison["summary"][-1])
+    for note in comparison["notes"]:
+        page.note(note)
+    header = [
+        "Run",
+        "Model",
+        "Method",
+        "Parameters",
+        "Loss above the best",
+        "95% interval",
+        "Clearly worse",
+        "Verdict",
+    ]
+    rows = [
+        [
+            *(row[key] for key in ("run", "model", "method", "parameters")),
+            f"{row['excess_loss']:,.1f}",
+            f"{row['low']:,.1f} to {row['high']:,.1f}" if index else "",
+            row["worse"],
+            row["verdict"],
+        ]
+        for index, row in enumerate(ranking)
+    ]
+    page.table(header, rows)
+    figure = new_figure(7, 1.2 + 0.4 * len(ranking))
+    axes, places = figure.subplots(), np.arange(len(ranking))
+    excess = np.array([row["excess_loss"] for row in ranking])
+    axes.errorbar(excess, places, xerr=[row["high"] for row in ranking] - excess, fmt="o", color=COLOURS[0])
+    axes.axvline(0, color="grey", linewidth=1)
+    axes.set_yticks(places, [literal(f"{row['model']} ({Path(row['run']).name})") for row in ranking])
+    axes.set(xlabel="loss above the best", ylim=(len(ranking) - 0.5, -0.5))
+    page.figure(
+        figure,
+        f"The loss sums, over {comparison['blocks']} blocks left out, the squared errors of the predicted "
+        "spectrum, linkage and density, in units of their noise. Intervals include simulation noise.",
+    )
+    return page
+
+
+def _write(comparison: dict[str, Any], folder: Path, force: bool) -> None:
+    page, table = folder / "compare.html", folder / "compare.json"
+    earlier = json.loads(table.read_bytes())["ranking"] if is_intact(table) else []
+    same_runs = {row["run"] for row in earlier} == {row["run"] for row in comparison["ranking"]}
+    for path in (table, page):
+        check_replaceable(path, force or same_runs)
+    with recorded(page) as page_scratch, recorded(table) as table_scratch:
+        _page(comparison).write(page_scratch)
+        table_scratch.write_text(json_text(comparison), encoding="utf-8")
+
+
+def compare(
+    runs: Iterable[str | Path], *, out: str | Path | None = None, force: bool = False
+) -> dict[str, Any]:
+    """Rank finished fits. With `out`, write `compare.json` and `compare.html` in that folder.
+
+    `preferred` is the run with the fewest parameters among those not clearly worse than the best. An earlier
+    comparison of the same runs is renewed; one of other runs is replaced only with `force`.
+    """
+    runs = [user_path(run) for run in ([runs] if isinstance(runs, str | Path) else runs)]
+    if len({Path(run).resolve() for run in runs}) < 2:
+        raise PopgenError("compare needs two or more different run folders")
+    results = [read_result(run, RESULT_FORMAT) for run in runs]
+    for run, result in zip(runs, results, strict=True):
+        if result["data"]["digest"] != results[0]["data"]["digest"]:
+            raise PopgenError(
+                f"{runs[0]} and {run} were fitted to different data ({results[0]['data']['snps']:,} and "
+                f"{result['data']['snps']:,} SNPs); use the same files, samples and masks for both"
+            )
+    with using_threads(None):
+        cards = [read_scorecard(Path(run) / "scorecard.h5") for run in runs]
+        ranking, blocks = _rank([os.path.relpath(run) for run in runs], results, cards)
+    close = [row for row in ranking if not row["worse"]]
+    preferred = min(close, key=lambda row: row["parameters"])
+    reason = (
+        "it predicts clearly best"
+        if len(close) == 1
+        else f"of the {len(close)} that predict about equally well, none is simpler"
+    )
+    summary = [
+        f"{place}. {row['model']} ({row['run']}): "
+        + (
+            f"loss +{row['excess_loss']:,.1f} (95%: {row['low']:,.1f} to {row['high']:,.1f})"
+            if place > 1
+            else "lowest loss"
+        )
+        for place, row in enumerate(ranking, 1)
+    ]
+    notes = [
+        f"{run} has not converged."
+        for run, result in zip(runs, results, strict=True)
+        if result.get("converged") is False
+    ]
+    if len({result["provenance"].get("code") for result in results}) > 1:
+        notes.append("These runs were made by different versions of popgen's code.")
+    if preferred["verdict"] == "rejected":
+        notes.append("Even the preferred model's simulations do not pass for real; see its report.")
+    comparison = {
+        "format": FORMAT,
+        "preferred": preferred["run"],
+        "ranking": ranking,
+        "blocks": blocks,
+        "summary": [*summary, f"Preferred: {preferred['model']} ({preferred['run']}): {reason}."],
+        "notes": notes,
+    }
+    if out is not None:
+        _write(comparison, user_path(out), force)
+    return plain(comparison)

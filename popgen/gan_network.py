@@ -1,0 +1,141 @@
+"""The paper's permutation-invariant CNN (its Figure 2): its shape, its weights and its training loop."""
+
+import math
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from .gan_spec import NetworkSettings
+from .gan_windows import Windows, WindowSource, join, region_bases
+from .sim_generator import Layout, Scenario
+
+TAPS, FILTERS_1, FILTERS_2, HIDDEN = 5, 32, 64, 128
+#: Training draws its windows about this many at a time.
+_DRAW = 5000
+
+
+@dataclass(frozen=True)
+class Architecture:
+    #: Haplotypes of each population.
+    haplotypes: tuple[int, ...]
+    #: Without phase, a row is an individual, coded -1, 0 or +1 for 0, 1 or 2 minor alleles.
+    phased: bool
+    snps: int
+    #: Distances between SNPs are divided by this.
+    distance_unit: float
+    pooling: str = "sum"
+    outputs: int = 1
+
+    @property
+    def rows(self) -> tuple[int, ...]:
+        return tuple(count if self.phased else count // 2 for count in self.haplotypes)
+
+    @property
+    def positions(self) -> int:
+        """Positions left after two convolutions, each followed by pooling of pairs."""
+        return ((self.snps - TAPS + 1) // 2 - TAPS + 1) // 2
+
+    @property
+    def shapes(self) -> list[tuple[int, ...]]:
+        """Of each layer's kernel and bias, in Keras's order."""
+        flat = len(self.haplotypes) * self.positions * FILTERS_2
+        kernels = [(1, TAPS, 2, FILTERS_1), (1, TAPS, FILTERS_1, FILTERS_2)]
+        dense = [(flat, HIDDEN), (HIDDEN, HIDDEN), (HIDDEN, self.outputs)]
+        return [shape for kernel in [*kernels, *dense] for shape in (kernel, kernel[-1:])]
+
+    def initial_weights(self, rng: np.random.Generator) -> np.ndarray:
+        """All weights in one vector: Glorot-uniform kernels and zero biases, as Keras would start."""
+        parts = []
+        for shape in self.shapes:
+            limit = math.sqrt(6 / (math.prod(shape[:-2]) * sum(shape[-2:]))) if len(shape) > 1 else 0
+            parts.append(rng.uniform(-limit, limit, math.prod(shape)))
+        return np.concatenate(parts).astype(np.float32)
+
+    def split(self, weights: np.ndarray) -> list[np.ndarray]:
+        """Views of the weight vector, shaped as `shapes`."""
+        parts = np.split(weights, np.cumsum([math.prod(shape) for shape in self.shapes])[:-1])
+        return [part.reshape(shape) for part, shape in zip(parts, self.shapes, strict=True)]
+
+
+def published_architecture(layout: Layout, snps: int, pooling: str) -> Architecture:
+    """The paper's scaling: distances over the region's 50 kb, so that the network learns density slowly."""
+    genome = layout.genome
+    return Architecture(
+        tuple(genome.populations.values()), genome.phased, snps, region_bases(layout, snps), pooling
+    )
+
+
+def sharp_architecture(layout: Layout, snps: int, outputs: int = 1) -> Architecture:
+    """The same layers with inputs and pooled values near 1, for a network that should learn all it can."""
+    genome = layout.genome
+    return Architecture(
+        tuple(genome.populations.values()), genome.phased, snps, layout.spacing, "mean", outputs
+    )
+
+
+class Discriminator(Protocol):
+    """A network with its optimiser. A positive logit means real."""
+
+    architecture: Architecture
+
+    @property
+    def weights(self) -> np.ndarray: ...
+
+    def logits(self, windows: Windows) -> np.ndarray:
+        """(windows, outputs), without dropout."""
+
+    def step(self, windows: Windows, labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """One Adam step on twice the mean of cross-entropy less weighted entropy. Returns the logits."""
+
+    def state(self) -> dict[str, np.ndarray]:
+        """`weights`, Adam's two `moments` of each and its count of `steps`, which any engine can restore."""
+
+    def restore(self, state: dict[str, np.ndarray]) -> None: ...
+
+
+def new_discriminator(
+    architecture: Architecture, settings: NetworkSettings, device: str, rng: np.random.Generator
+) -> Discriminator:
+    weights = architecture.initial_weights(rng)
+    if settings.engine == "numba" or (settings.engine == "auto" and device == "cpu"):
+        from .gan_numba import CompiledDiscriminator
+
+        return CompiledDiscriminator(architecture, settings, weights)
+    from .gan_keras import KerasDiscriminator
+
+    return KerasDiscriminator(architecture, settings, weights, device, seed=int(rng.integers(2**30)))
+
+
+def generator_loss(logits: np.ndarray) -> np.ndarray:
+    """-log D(z) for each window."""
+    return np.logaddexp(0, -logits.astype(float))
+
+
+def train(
+    network: Discriminator,
+    source: WindowSource,
+    scenario: Scenario,
+    batches: int,
+    batch: int,
+    rng: np.random.Generator,
+) -> dict[str, float]:
+    """Train on real windows against fresh simulated ones. Returns the scores of the last ten batches."""
+    labels = np.repeat(np.array([[1], [0]], np.float32), batch, axis=0)
+    seen: list[np.ndarray] = []
+    while len(seen) < batches:
+        count = min(batches - len(seen), max(1, _DRAW // batch)) * batch
+        real, simulated = source.real(count, rng)[0], source.simulated(scenario, count, rng)
+        for start in range(0, count, batch):
+            part = slice(start, start + batch)
+            seen.append(network.step(join([real.take(part), simulated.take(part)]), labels, rng)[:, 0])
+    return scores(*np.split(np.array(seen[-10:]), 2, axis=1))
+
+
+def scores(real: np.ndarray, simulated: np.ndarray) -> dict[str, float]:
+    """Accuracies and the discriminator's loss, from the logits of real and simulated windows."""
+    accuracies = {"real": float((real >= 0).mean()), "simulated": float((simulated < 0).mean())}
+    return accuracies | {
+        "overall": sum(accuracies.values()) / 2,
+        "loss": float(generator_loss(real).mean() + generator_loss(-simulated).mean()),
+    }
