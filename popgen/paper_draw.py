@@ -13,10 +13,10 @@ import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image
 
-from . import paper_figures, paper_tables
+from . import paper_wang
 from .errors import PopgenError
 from .paper_plan import DRAWING_FORMAT
-from .paper_runs import Drawn, Runs, Table, stamp
+from .paper_runs import Drawn, PrintedTable, Runs, stamp
 from .report import Page, literal, number, png
 from .storage import atomic, check_format, write_json
 
@@ -31,14 +31,14 @@ def _forecasts(name: str, groups: Sequence[Runs]) -> Drawn:
 
 
 DRAWINGS: dict[str, Callable[[Sequence[Runs]], Drawn]] = {
-    "accuracies": paper_figures.accuracies,
-    "annealing": paper_figures.annealing,
-    "errors": paper_figures.errors,
-    "intervals": paper_figures.intervals,
-    "spectra": paper_figures.spectra,
-    "statistics": paper_figures.statistics,
-    "estimates": paper_tables.estimates,
-    "spread": paper_tables.spread,
+    "accuracies": paper_wang.accuracies,
+    "annealing": paper_wang.annealing,
+    "errors": paper_wang.errors,
+    "intervals": paper_wang.intervals,
+    "spectra": paper_wang.spectra,
+    "statistics": paper_wang.statistics,
+    "estimates": paper_wang.estimates,
+    "spread": paper_wang.spread,
     **{
         name: functools.partial(_forecasts, name)
         for name in ("er-fig1", "er-fig3", "er-fig4", "er-fig5", "er-compare")
@@ -76,7 +76,7 @@ def _stamped(figure: Figure, title: str, footer: list[str], stand_in: bool) -> b
     return buffer.getvalue()
 
 
-def _markdown(title: str, caption: str, lines: list[str], tables: Sequence[Table]) -> bytes:
+def _markdown(title: str, caption: str, lines: list[str], tables: Sequence[PrintedTable]) -> bytes:
     parts = [f"# {title}", *(f"**{line}**" for line in lines), caption]
     for table in tables:
         rows = [table.header, ["---"] * len(table.header), *table.rows]
@@ -98,7 +98,7 @@ def draw(description: Path) -> list[Path]:
             f"{shown} is not drawn, for these runs failed or have not ended: {', '.join(unfinished)}"
         )
     if wanted["draw"] == "models":
-        drawn = paper_figures.models(list(map(Path, wanted["models"])))
+        drawn = paper_wang.models(list(map(Path, wanted["models"])))
     elif wanted["draw"] in DRAWINGS:
         drawn = DRAWINGS[wanted["draw"]](groups)
     else:

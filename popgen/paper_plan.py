@@ -1,28 +1,204 @@
-"""From targets and a profile to the runs and drawings that make them.
+"""From the catalogue in specs/paper/, a profile and a folder of data to the runs and drawings that are needed.
 
 A run's folder is named after a digest of its resolved spec, its input files and the code. A change to any
 gives a new folder, so that the runs which depend on it are made again and no finished run is ever replaced.
 """
 
+import functools
 import hashlib
 import itertools
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import yaml
-from pydantic import Field
+from pydantic import Field, StringConstraints
 
 from .er_spec import ForecastSpec
 from .errors import PopgenError
 from .fit_spec import FitSpec
-from .paper_catalogue import Catalogue, Experiment, Profile, read_catalogue
-from .paper_data import DataFolder, bundled_data
 from .provenance import code_digest
-from .spec import RunSpec, load_spec, read_spec
-from .storage import atomic, checksum, plain
+from .spec import BUNDLED, InputFile, InputFiles, RunSpec, Section, load_spec, read_spec, read_yaml, validate
+from .storage import atomic, checksum, fingerprint, plain
+from .tables import read_table, write_table
+
+#: Names end up in Makefiles, scripts and paths, so they hold nothing that those would interpret.
+Name = Annotated[str, StringConstraints(pattern=r"^[a-z0-9][a-z0-9-]*$")]
+RunName = Annotated[str, StringConstraints(pattern=r"^[a-z0-9][a-z0-9-]*\.[a-z][a-z-]*$")]
+
+
+class Setting(Section):
+    spec: InputFile
+    haplotypes: dict[str, int] = {}
+    """The populations of 1000 Genomes that it runs on."""
+    stand_in: Name | None = None
+    """The experiment whose published estimates make its stand-in, if not its own."""
+    grid: dict[str, list[Any]] = {}
+    """Values of dotted keys. Every combination is a data set."""
+    files: dict[str, str] = {}
+    """Keys, and the names of the files under DATA that they take. Without those it is left out."""
+    weight: float = Field(1, gt=0)
+
+
+class Target(Section):
+    title: str
+    draw: str
+    runs: list[RunName] = []
+    models: InputFiles = []
+
+
+class Rule(Section):
+    seeds: int = Field(1, ge=1, le=1000)
+    seconds: float = Field(60, gt=0)
+    set: dict[str, Any] = {}
+    spec: InputFile | None = None
+    """Replaces the experiment's spec."""
+    grid: dict[str, list[Any]] = {}
+    """Replaces these keys of the experiment's grid."""
+
+
+class Profile(Section):
+    description: str
+    stand_in_bases: float
+    rules: dict[str, Rule]
+
+    def rule(self, run: str) -> Rule:
+        """All that the matching rules say of a run."""
+        merged: dict[str, Any] = {"set": {}}
+        for pattern, rule in self.rules.items():
+            if fnmatchcase(run, pattern):
+                merged |= rule.model_dump(exclude_unset=True) | {"set": merged["set"] | rule.set}
+        return Rule(**merged)
+
+
+class _Targets(Section):
+    experiments: dict[Name, Setting]
+    targets: dict[Name, Target]
+
+
+class _Profiles(Section):
+    profiles: dict[Name, Profile]
+
+
+@dataclass(frozen=True)
+class Catalogue:
+    experiments: dict[str, Setting]
+    targets: dict[str, Target]
+    profiles: dict[str, Profile]
+    #: By experiment and source: `pg-gan`, `fastsimcoal` or `accuracy`.
+    published: dict[str, dict[str, dict[str, float]]]
+
+
+def read_catalogue(folder: Path) -> Catalogue:
+    targets, profiles = folder / "targets.yaml", folder / "profiles.yaml"
+    listed = validate(_Targets, read_yaml(targets), name=str(targets))
+    wanted = [run.partition(".")[0] for target in listed.targets.values() for run in target.runs]
+    for name in wanted + [each.stand_in for each in listed.experiments.values() if each.stand_in]:
+        if name not in listed.experiments:
+            raise PopgenError(f"{targets}: no experiment `{name}`; there are {', '.join(listed.experiments)}")
+    return Catalogue(
+        listed.experiments,
+        listed.targets,
+        validate(_Profiles, {"profiles": read_yaml(profiles)}, name=str(profiles)).profiles,
+        read_yaml(folder / "published.yaml"),
+    )
+
+
+_GENOTYPES = r".*\.(vcf|vcf\.gz|bcf)"
+_PANEL = r".*\.panel"
+_MASK = r".*mask.*\.bed(\.gz)?"
+_MAP = r"genetic_map.*\.txt(\.gz)?"
+_NOT_AUTOSOME = re.compile(r"chr(X|Y|MT?)(?![a-z])", re.IGNORECASE)
+
+
+def bundled_data(haplotypes: dict[str, int]) -> dict[str, Any] | None:
+    """A spec's `data` from the bundled example, if that holds the populations."""
+    if list(haplotypes) != ["CEU"]:
+        return None
+    example = BUNDLED / "data" / "example"
+    return {
+        "vcf": [example / "ceu_chr20.vcf.gz"],
+        "haplotypes": {"CEU": "all"},
+        "genetic_map": [example / "chr20.map.txt.gz"],
+    }
+
+
+class DataFolder:
+    """Genotypes, one panel, one mask and maps, anywhere under a folder and known by their usual names."""
+
+    def __init__(self, folder: Path, scratch: Path) -> None:
+        self.folder, self.scratch = folder.expanduser().resolve(), scratch
+        if not self.folder.is_dir():
+            raise PopgenError(f"DATA: there is no folder {folder}")
+
+    def named(self, name: str) -> Path | None:
+        return min(self.folder.rglob(name), default=None)
+
+    def _find(self, pattern: str, what: str, *, one: bool = False) -> list[Path]:
+        found = [
+            path
+            for path in sorted(self.folder.rglob("[!.]*"))
+            if re.fullmatch(pattern, path.name) and not _NOT_AUTOSOME.search(path.name)
+        ]
+        if not found or (one and len(found) > 1):
+            names = ", ".join(path.name for path in found) or "none"
+            raise PopgenError(f"DATA: expected {what} under {self.folder}, found {names}")
+        return found
+
+    @functools.cached_property
+    def _panel(self) -> Path:
+        return self._find(_PANEL, "one panel (*.panel)", one=True)[0]
+
+    @functools.cached_property
+    def _samples(self) -> dict[Path, set[str]]:
+        import pysam
+
+        samples, loudness = {}, pysam.set_verbosity(0)
+        try:
+            for path in self._find(_GENOTYPES, "genotypes (*.vcf.gz, *.vcf or *.bcf)"):
+                with pysam.VariantFile(str(path)) as file:
+                    samples[path] = set(file.header.samples)
+        except (OSError, ValueError):
+            raise PopgenError(f"{path}: cannot be read as VCF or BCF; is it complete?") from None
+        finally:
+            pysam.set_verbosity(loudness)
+        return samples
+
+    def data(self, haplotypes: dict[str, int]) -> dict[str, Any]:
+        """A spec's `data`: every file with more than half of the haplotypes wanted from each population.
+
+        Only samples that all those files hold are used, through a shorter panel written to `scratch`.
+        """
+        panel = read_table(self._panel, {"sample": "sample", "population": "pop|population"})
+        homes = list(zip(panel.text(0, "sample"), panel.text(1, "population"), strict=True))
+        members = {name: {sample for sample, home in homes if home == name} for name in haplotypes}
+        files = {
+            path: samples
+            for path, samples in self._samples.items()
+            if all(4 * len(samples & members[name]) > count for name, count in haplotypes.items())
+        }
+        if not files:
+            wanted = " and ".join(f"{count} haplotypes of {name}" for name, count in haplotypes.items())
+            raise PopgenError(f"DATA: no genotype file under {self.folder} holds {wanted}, or even half")
+        common = {name: sorted(own.intersection(*files.values())) for name, own in members.items()}
+        listing = self._panel
+        if any(len(common[name]) < len(members[name]) for name in members):
+            rows = [(sample, name) for name, samples in common.items() for sample in samples]
+            listing = self.scratch.absolute() / f"common-{fingerprint(rows)[:12]}.panel"
+            if not listing.exists():
+                write_table(listing, ["sample", "population"], rows)
+        return {
+            "vcf": list(files),
+            "panel": listing,
+            "haplotypes": {name: min(count, 2 * len(common[name])) for name, count in haplotypes.items()},
+            "callable": self._find(_MASK, "one mask of callable bases (*mask*.bed)", one=True)[0],
+            "genetic_map": self._find(_MAP, "HapMap maps (genetic_map*.txt)"),
+        }
+
 
 WORK = Path("results/paper")
 COMMITTED = Path("paper")
@@ -171,7 +347,7 @@ class _Sizer:
     def can_run(self, run: str) -> bool:
         return all(self._files(run).values())
 
-    def _inputs(self, run: str, experiment: Experiment) -> dict[str, Any]:
+    def _inputs(self, run: str, experiment: Setting) -> dict[str, Any]:
         name, _, method = run.partition(".")
         if not experiment.haplotypes:
             return self._files(run)

@@ -24,7 +24,7 @@ METHODS = {
 _PUBLISHED_RUNS, _PUBLISHED_SNPS = 10, 910_880
 
 
-class Table(NamedTuple):
+class PrintedTable(NamedTuple):
     title: str
     header: list[str]
     rows: list[list[Any]]
@@ -33,7 +33,7 @@ class Table(NamedTuple):
 class Drawn(NamedTuple):
     caption: str
     figure: Figure | None = None
-    tables: tuple[Table, ...] = ()
+    tables: tuple[PrintedTable, ...] = ()
     numbers: Any = None
 
 

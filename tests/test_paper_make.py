@@ -13,9 +13,8 @@ from checkouts import ROOT, Checkout
 
 from popgen import PopgenError, paper_plan, provenance
 from popgen.fit_spec import FitSpec
-from popgen.paper_catalogue import read_catalogue
 from popgen.paper_draw import DRAWINGS, draw
-from popgen.paper_plan import PeerSpec, make_plan
+from popgen.paper_plan import PeerSpec, make_plan, read_catalogue
 from popgen.paper_rules import write_submission
 from popgen.spec import load_spec
 
@@ -100,9 +99,9 @@ def test_a_changed_spec_reruns_only_what_depends_on_it(checkout):
     ("module", "repeated"),
     [
         ("sim_coalescent", {"im.anneal", "im.moments", "im.match"}),
-        ("paper_moments", {"im.moments"}),
+        ("paper_peers", {"im.moments"}),
         ("er_kalman", {"er-one.wright-fisher", "er-one.state-space"}),
-        ("paper_tables", set()),
+        ("paper_wang", set()),
     ],
 )
 def test_changed_code_repeats_the_runs_and_checks_that_use_it(checkout, monkeypatch, module, repeated):

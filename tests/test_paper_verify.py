@@ -10,9 +10,9 @@ from click.testing import CliRunner
 
 from popgen import PopgenError
 from popgen.cli import paper
-from popgen.paper_catalogue import read_catalogue
-from popgen.paper_tables import TOLERANCE_SDS
+from popgen.paper_plan import read_catalogue
 from popgen.paper_verify import adopt, altered, compare
+from popgen.paper_wang import TOLERANCE_SDS
 
 COMMITTED = ROOT / "paper"
 

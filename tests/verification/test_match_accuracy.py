@@ -18,7 +18,7 @@ def cache(tmp_path_factory):
 
 
 def test_table_2_beside_moments(cache):
-    from popgen.paper_moments import fit_moments
+    from popgen.paper_peers import fit_moments
 
     ours, theirs, hits = [], [], []
     for seed in range(1, 11):

@@ -7,7 +7,7 @@ import pytest
 from popgen.compiled import pack
 from popgen.fit_spec import CATALOGUE
 from popgen.genome_store import write_genome
-from popgen.paper_moments import fit_moments, folded, joint_spectrum, write_obs
+from popgen.paper_peers import fit_moments, folded, joint_spectrum, write_obs
 from popgen.sim_models import Space, read_model
 from popgen.sim_msprime import biallelic_snps
 
