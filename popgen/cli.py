@@ -175,7 +175,7 @@ def plan(
     planned = make_plan(goals, profile=profile, data=data)
     if slurm and planned.checks:
         raise PopgenError("`verify` is short, and is not submitted; run `make verify`")
-    for line in planned.cost() or ["No runs to make."] * (rules is None):
+    for line in planned.cost() or ([] if rules else ["No runs to make."]):
         click.echo(line)
     if rules:
         write_makefile(planned, rules)
@@ -229,17 +229,10 @@ def verify(reruns: tuple[str, ...]) -> None:
     rows = [["Run", "Number", "Committed", "Found", "Tolerance", ""]]
     for check in checks:
         verdict = "identical" if check.found == check.committed else "ok"
-        values = [
-            "none" if x is None else f"{x:.5g}" for x in (check.committed, check.found, check.tolerance)
-        ]
-        rows.append(
-            [
-                check.run,
-                check.name,
-                *values,
-                verdict if check.passed else f"MISMATCH in {', '.join(check.files)}",
-            ]
-        )
+        if not check.passed:
+            verdict = f"MISMATCH in {', '.join(check.files)}"
+        values = (check.committed, check.found, check.tolerance)
+        rows.append([check.run, check.name, *("none" if x is None else f"{x:.5g}" for x in values), verdict])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         click.echo("  ".join(map(str.ljust, row, widths)).rstrip())

@@ -1,9 +1,8 @@
-"""Machine-level pieces of the Numba code: bit counts and a small random number generator.
+"""What all of popgen's Numba code shares: its cache, haplotypes packed as bits, and random numbers.
 
-Numba's cache for popgen's own functions. Importing this module sets it up; other code's is left alone.
-
-Numba renews a cached function only when its own file changes, though the machine code also holds the
-functions and constants that it takes from other files. And it fails where it finds no folder to write to.
+Importing this module sets up the cache, for popgen's functions only. Numba's own renews a function only when
+its file changes, though the machine code also holds what it takes from other files; and it fails where it
+finds no folder to write to.
 """
 
 import functools
@@ -78,6 +77,19 @@ def lowest_bit(_context: Any, _word: Any) -> Any:
     return types.int64(types.uint64), generate
 
 
+def pack(matrix: np.ndarray) -> np.ndarray:
+    """(..., haplotypes) of 0 and 1 as (..., words): haplotype h is bit h % 64 of word h // 64."""
+    packed = np.packbits(matrix.astype(bool), axis=-1, bitorder="little")
+    padded = np.zeros((*packed.shape[:-1], -(-packed.shape[-1] // 8) * 8), np.uint8)
+    padded[..., : packed.shape[-1]] = packed
+    return padded.view(np.uint64)
+
+
+def unpack(words: np.ndarray, haplotypes: int) -> np.ndarray:
+    """The inverse of `pack`, as uint8."""
+    return np.unpackbits(np.ascontiguousarray(words).view(np.uint8), -1, haplotypes, bitorder="little")
+
+
 @njit(inline="always")
 def uniform(state: np.ndarray) -> float:
     """A number strictly between 0 and 1, by SplitMix64 (Steele et al. 2014) on `state[0]`."""
@@ -95,16 +107,3 @@ def exponential(state: np.ndarray) -> float:
 
 def new_state(rng: np.random.Generator) -> np.ndarray:
     return rng.integers(2**64, size=1, dtype=np.uint64)
-
-
-def pack(matrix: np.ndarray) -> np.ndarray:
-    """(..., haplotypes) of 0 and 1 as (..., words): haplotype h is bit h % 64 of word h // 64."""
-    packed = np.packbits(matrix.astype(bool), axis=-1, bitorder="little")
-    padded = np.zeros((*packed.shape[:-1], -(-packed.shape[-1] // 8) * 8), np.uint8)
-    padded[..., : packed.shape[-1]] = packed
-    return padded.view(np.uint64)
-
-
-def unpack(words: np.ndarray, haplotypes: int) -> np.ndarray:
-    """The inverse of `pack`, as uint8."""
-    return np.unpackbits(np.ascontiguousarray(words).view(np.uint8), -1, haplotypes, bitorder="little")

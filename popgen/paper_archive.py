@@ -1,16 +1,16 @@
-"""A draft on Zenodo, through its deposit API (developers.zenodo.org). Nothing here can publish one.
+"""`make archive` and `make upload`: the project in one file, and a draft of it on Zenodo.
 
-`make archive`: source, specs, locks and results in one file whose bytes depend on nothing else.
+The file's bytes depend only on the files that it holds. The draft is made through Zenodo's deposit API
+(developers.zenodo.org); nothing here can publish one.
 """
 
 import gzip
 import hashlib
 import io
-import json
 import os
 import subprocess
 import tarfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlsplit
@@ -19,13 +19,26 @@ import requests
 
 from . import __version__
 from .errors import PopgenError
-from .paper_download import session
-from .storage import atomic, checksum
+from .paper_download import md5, session
+from .storage import atomic, checksum, read_json, write_file
 
 NAME = f"popgen-{__version__}"
 MANIFEST = "SHA256SUMS"
 #: Every file's time: the first that a zip file, and so a wheel built from the archive, can hold.
 _TIME = 315_619_200
+#: Zenodo answers an upload only when it has stored the whole file.
+_TIMEOUT_SECONDS = 300
+
+
+def manifest_text(digests: Mapping[str, str]) -> str:
+    """Files' checksums, as `sha256sum` writes and checks them."""
+    return "".join(f"{digest}  {name}\n" for name, digest in sorted(digests.items()))
+
+
+def read_manifest(folder: Path) -> dict[str, str]:
+    manifest = folder / MANIFEST
+    lines = manifest.read_text(encoding="utf-8").splitlines() if manifest.exists() else []
+    return {name: digest for digest, _, name in (line.partition("  ") for line in lines)}
 
 
 def _listed(root: Path) -> list[str]:
@@ -37,21 +50,17 @@ def _listed(root: Path) -> list[str]:
         return sorted(filter(None, found.stdout.split("\0")))
     if not (root / MANIFEST).exists():
         raise PopgenError(f"{root.absolute()}: neither a git checkout of popgen nor an unpacked archive")
-    lines = (root / MANIFEST).read_text(encoding="utf-8").splitlines()
-    return [line.partition("  ")[2] for line in lines]
-
-
-def _checksum_line(bundle: Path) -> bytes:
-    return f"{checksum(bundle)}  {bundle.name}\n".encode()
+    return list(read_manifest(root))
 
 
 def archive(root: Path, folder: Path) -> list[Path]:
     """Write the bundle and its checksum into `folder`, and return both."""
     files = {name: (root / name).read_bytes() for name in _listed(root)}
-    sums = [f"{hashlib.sha256(content).hexdigest()}  {name}\n" for name, content in files.items()]
-    files[MANIFEST] = "".join(sums).encode()
+    digests = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
+    files[MANIFEST] = manifest_text(digests).encode()
     bundle, beside = folder / f"{NAME}.tar.gz", folder / f"{NAME}.tar.gz.sha256"
-    if bundle.exists() and not (beside.exists() and beside.read_bytes() == _checksum_line(bundle)):
+    as_written = beside.read_bytes() if beside.exists() else None
+    if bundle.exists() and as_written != manifest_text({bundle.name: checksum(bundle)}).encode():
         raise PopgenError(f"{bundle}: exists, and is not as `make archive` left it; move it away")
     with (
         atomic(bundle) as scratch,
@@ -64,12 +73,8 @@ def archive(root: Path, folder: Path) -> list[Path]:
             entry.size, entry.mtime = len(content), _TIME
             entry.mode = 0o755 if content.startswith(b"#!") else 0o644
             tar.addfile(entry, io.BytesIO(content))
-    with atomic(beside) as scratch:
-        scratch.write_bytes(_checksum_line(bundle))
+    write_file(beside, manifest_text({bundle.name: checksum(bundle)}))
     return [bundle, beside]
-
-
-_TIMEOUT_SECONDS = 300
 
 
 class _Client:
@@ -105,14 +110,7 @@ class _Client:
 def upload(files: Sequence[Path], metadata: Path, *, site: str, draft: int | None = None) -> str:
     """Put the files and the metadata in a new draft, or in the one of this number. Returns its address."""
     client = _Client(site)
-    try:
-        body = {"metadata": json.loads(metadata.read_bytes())}
-    except ValueError as error:
-        raise PopgenError(f"{metadata}: not valid JSON ({error})") from None
-    digests = {}
-    for path in files:
-        with path.open("rb") as file:
-            digests[path] = hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
+    body, digests = {"metadata": read_json(metadata)}, {path: md5(path) for path in files}
     depositions = f"{client.site}/api/deposit/depositions"
     if draft is None:
         try:

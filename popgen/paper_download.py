@@ -1,13 +1,10 @@
 """`make data`: resumable downloads from a list, checked where a checksum has been published.
 
 pooch, the usual library for this, starts a broken download again, and these files have up to a gigabyte each.
-
-The HTTP session behind downloads and uploads.
 """
 
 import hashlib
 import logging
-import re
 import tarfile
 from pathlib import Path
 from typing import Literal
@@ -23,8 +20,13 @@ from . import __version__
 from .compute import track
 from .errors import PopgenError
 from .spec import Section, read_yaml, validate
-from .storage import atomic
+from .storage import write_file
 
+log = logging.getLogger(__name__)
+
+#: Answers in a row that break off before a new byte, before a download gives up.
+_ATTEMPTS = 4
+_TIMEOUT_SECONDS = 60
 #: The pauses between retries double from this, and add up to the minute over which Zenodo counts requests.
 _RETRIES, _BACKOFF_SECONDS = 6, 1.0
 
@@ -52,11 +54,10 @@ def session() -> requests.Session:
     return made
 
 
-log = logging.getLogger(__name__)
-
-#: Answers in a row that break off before a new byte, before a download gives up.
-_ATTEMPTS = 4
-_TIMEOUT_SECONDS = 60
+def md5(path: Path) -> str:
+    """The checksum that 1000 Genomes and Zenodo publish."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
 
 
 class Download(Section):
@@ -88,13 +89,10 @@ def _continue(url: str, partial: Path) -> None:
         span = response.headers.get("Content-Range", "")
         if response.status_code == 416 and span == f"bytes */{have}":
             return
-        if response.status_code == 416 or (
-            response.status_code == 206 and not re.match(f"bytes {have}-", span)
-        ):
+        continues = span.startswith(f"bytes {have}-")
+        if response.status_code == 416 or (response.status_code == 206 and not continues):
             partial.unlink(missing_ok=True)
-            raise urllib3.exceptions.ProtocolError(
-                "the server's file does not continue the part that is here"
-            )
+            raise urllib3.exceptions.ProtocolError("the server's file does not continue the part here")
         if 400 <= response.status_code < 500:
             raise PopgenError(f"{url}: the server answers {response.status_code} {response.reason}")
         response.raise_for_status()
@@ -129,12 +127,9 @@ def _fetch(item: Download, path: Path) -> None:
                     "The same command resumes; DATA=folder uses files that you already have."
                 ) from None
     partial.with_name(partial.name + ".version").unlink(missing_ok=True)
-    if item.md5:
-        with partial.open("rb") as file:
-            found = hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
-        if found != item.md5:
-            partial.unlink()
-            raise PopgenError(f"{item.url}: its MD5 is {found}, not {item.md5}; the download was discarded")
+    if item.md5 and (found := md5(partial)) != item.md5:
+        partial.unlink()
+        raise PopgenError(f"{item.url}: its MD5 is {found}, not {item.md5}; the download was discarded")
     if item.unpack:
         _unpack(partial, item.url)
     partial.replace(path)
@@ -151,8 +146,7 @@ def _unpack(archive: Path, url: str) -> None:
                         raise PopgenError(
                             f"{path}: {url} holds another file of this name; move this one away"
                         )
-                    with atomic(path) as scratch:
-                        scratch.write_bytes(unpacked)
+                    write_file(path, unpacked)
     except (tarfile.TarError, EOFError, ValueError) as error:
         archive.unlink()
         raise PopgenError(f"{url}: not a whole tar archive ({error}); the download was discarded") from None

@@ -1,9 +1,6 @@
 """Draws a planned figure or table from its run folders, stamps it, and gathers drawings on one page."""
 
-import functools
 import io
-import json
-import shutil
 import textwrap
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -13,22 +10,17 @@ import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image
 
-from . import paper_wang
+from . import paper_siekiera, paper_verify, paper_wang
 from .errors import PopgenError
 from .paper_plan import DRAWING_FORMAT
-from .paper_runs import Drawn, PrintedTable, Runs, stamp
+from .paper_runs import DRAWN_FORMAT, Drawn, PrintedTable, Runs
 from .report import Page, literal, number, png
-from .storage import atomic, check_format, write_json
+from .storage import atomic, read_json, write_file, write_json
 
-FORMAT = "popgen-paper-result/1"
-
-
-def _forecasts(name: str, groups: Sequence[Runs]) -> Drawn:
-    from .paper_siekiera import FIGURES
-
-    figure, numbers = FIGURES[name]([folder for runs in groups for folder in runs.folders])
-    return Drawn("", figure, numbers=numbers)
-
+#: GRCh37's chromosomes 1 to 22.
+AUTOSOME_BASES = 2.88e9
+#: Wang et al. select among this many runs; the experiments of Siekiera et al. have this many SNPs.
+_PUBLISHED_RUNS, _PUBLISHED_SNPS = 10, 910_880
 
 DRAWINGS: dict[str, Callable[[Sequence[Runs]], Drawn]] = {
     "accuracies": paper_wang.accuracies,
@@ -38,21 +30,58 @@ DRAWINGS: dict[str, Callable[[Sequence[Runs]], Drawn]] = {
     "spectra": paper_wang.spectra,
     "statistics": paper_wang.statistics,
     "estimates": paper_wang.estimates,
-    "spread": paper_wang.spread,
-    **{
-        name: functools.partial(_forecasts, name)
-        for name in ("er-fig1", "er-fig3", "er-fig4", "er-fig5", "er-compare")
-    },
+    "spread": paper_verify.spread,
+    **paper_siekiera.FIGURES,
 }
 
 
-def read_stored(path: Path, expected_format: str = FORMAT) -> dict[str, Any]:
-    try:
-        stored = json.loads(path.read_bytes())
-    except ValueError as error:
-        raise PopgenError(f"{path}: not valid JSON ({error})") from None
-    check_format(path, stored.get("format") if isinstance(stored, dict) else None, expected_format)
-    return stored
+def _data(runs: Runs) -> tuple[str, str]:
+    data = runs.result["data"]
+    size = f"{data['bases'] / 1e6:.3g} Mb" if data["bases"] < 1e9 else f"{data['bases'] / 1e9:.2f} Gb"
+    count = "+".join(map(str, data["populations"].values()))
+    if runs.stand_in:
+        kind = "SIMULATED STAND-IN from published estimates, not real data"
+        return kind, f"{'/'.join(runs.populations)} {size}"
+    if data["simulated"]:
+        return "Data simulated by msprime", f"{size}, n = {count}"
+    share = f"{100 * data['bases'] / AUTOSOME_BASES:.2g}% of the autosomes"
+    return "Real 1000 Genomes data", f"{'/'.join(data['populations'])} {size} ({share}), n = {count}"
+
+
+def _schedule(runs: Runs) -> tuple[str, str]:
+    settings, iterations = runs.result["provenance"]["spec"]["anneal"], runs.result["anneal"]["iterations"]
+    count = len(runs.results) * settings["runs"]
+    reduced = (
+        iterations < (300 if len(runs.result["data"]["populations"]) < 3 else 500)
+        or settings["batches"] < 100
+        or count < _PUBLISHED_RUNS
+    )
+    return (
+        "REDUCED SCHEDULE (the paper: K = 10, 300 iterations or 500 for three populations, 100 batches)"
+        if reduced
+        else "The published schedule",
+        f"K = {count}, {iterations} iterations, {settings['batches']} batches",
+    )
+
+
+def _experiment(runs: Runs) -> tuple[str, str]:
+    simulated, snps = runs.result["provenance"]["spec"]["simulate"], runs.result["data"]["snps"]
+    if not simulated:
+        return "Real Pool-Seq data", f"{runs.result['label']}, {snps:,} SNPs"
+    kind = "Simulated experiments"
+    if snps < _PUBLISHED_SNPS:
+        kind += f" of REDUCED SIZE (the paper: {_PUBLISHED_SNPS:,} SNPs)"
+    return kind, f"{snps:,} SNPs"
+
+
+def _stamp(groups: Sequence[Runs]) -> list[str]:
+    """A line for each kind of data and of schedule. It is read from the runs, so it cannot be out of date."""
+    lines: dict[str, dict[str, None]] = {}
+    fits = [runs for runs in groups if "parameters" in runs.result]
+    found = [_data(runs) if runs in fits else _experiment(runs) for runs in groups]
+    for kind, detail in found + [_schedule(runs) for runs in fits if runs.method == "anneal"]:
+        lines.setdefault(kind, {})[detail] = None
+    return [f"{kind}: {'; '.join(details)}." for kind, details in lines.items()]
 
 
 def _stamped(figure: Figure, title: str, footer: list[str], stand_in: bool) -> bytes:
@@ -67,7 +96,7 @@ def _stamped(figure: Figure, title: str, footer: list[str], stand_in: bool) -> b
         return strip
 
     size = max(9, 0.7 * width)
-    top = band([title + ", on SIMULATED STAND-IN data" * stand_in], 1.2 * size, fontweight="bold")
+    top = band([f"{title}, on SIMULATED STAND-IN data" if stand_in else title], 1.2 * size, fontweight="bold")
     parts = [
         Image.open(io.BytesIO(png(part, dpi))).convert("RGB") for part in (top, figure, band(footer, size))
     ]
@@ -86,7 +115,7 @@ def _markdown(title: str, caption: str, lines: list[str], tables: Sequence[Print
 
 def draw(description: Path) -> list[Path]:
     """Make the drawing that `make_plan` described in this file. Returns the files written."""
-    wanted = read_stored(description, DRAWING_FORMAT)
+    wanted = read_json(description, DRAWING_FORMAT)
     shown, stored = map(Path, wanted["outputs"])
     groups = [
         Runs(name, **entry | {"folders": list(map(Path, entry["folders"]))})
@@ -106,7 +135,7 @@ def draw(description: Path) -> list[Path]:
     if (drawn.figure is None) != (shown.suffix == ".md"):
         raise PopgenError(f"{shown.stem}: the names of tables, and only theirs, must hold the word `table`")
 
-    title, lines, stand_in = wanted["title"], stamp(groups), any(runs.stand_in for runs in groups)
+    title, lines, stand_in = wanted["title"], _stamp(groups), any(runs.stand_in for runs in groups)
     content = (
         _stamped(drawn.figure, title, [drawn.caption, *lines], stand_in)
         if drawn.figure
@@ -116,14 +145,12 @@ def draw(description: Path) -> list[Path]:
     for runs in groups:
         for spectrum in runs.folders[0].glob("*.obs") if runs.method == "fastsimcoal" else ():
             written.append(shown.with_name(f"{runs.experiment}_{spectrum.name}"))
-            with atomic(written[-1]) as scratch:
-                shutil.copyfile(spectrum, scratch)
-    with atomic(shown) as scratch:
-        scratch.write_bytes(content)
+            write_file(written[-1], spectrum.read_bytes())
+    write_file(shown, content)
     write_json(
         stored,
         {
-            "format": FORMAT,
+            "format": DRAWN_FORMAT,
             "title": title,
             "profile": wanted["profile"],
             "stamp": lines,
@@ -141,7 +168,7 @@ def write_page(out: Path, results: Sequence[Path]) -> None:
     """One self-contained page of the drawings that these JSON files belong to."""
     page = Page("popgen: every figure and table")
     for path in results:
-        stored = read_stored(path)
+        stored = read_json(path, DRAWN_FORMAT)
         page.heading(f"{stored['title']} (make {path.stem})")
         if stored["stamp"]:
             page.note(" ".join([f"Profile {stored['profile']}.", *stored["stamp"]]))

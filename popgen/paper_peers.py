@@ -1,7 +1,7 @@
 """The peers that see only the frequency spectrum: a fit by moments, and the spectrum for fastsimcoal."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -22,11 +22,16 @@ from .sim_models import GENOME_PARAMETERS, ImpossibleHistory, Model, Space
 from .spec import SpecSource, load_spec
 from .storage import write_json
 
+FORMAT = "popgen-peer/1"
+OBS = "jointMAFpop1_0.obs"
 _SNPS_AT_ONCE = 1_000_000
 #: The search scores this many points and climbs from the best few, on a spectrum of fewer haplotypes.
 _POINTS, _STARTS = 32, 4
 _SEARCH_HAPLOTYPES, _CLIMB_HAPLOTYPES = 12, 32
+#: Of finite differences in the unit cube: long enough to rise above the error of moments' integration.
 _STEP = 5e-4
+#: A residual for histories that cannot exist, far above any other; and a floor that keeps logarithms finite.
+_IMPOSSIBLE, _MIN_EXPECTED_SNPS = 1e6, 1e-9
 
 
 def joint_spectrum(genome: Genome) -> np.ndarray:
@@ -72,19 +77,15 @@ def _projected(spectrum: np.ndarray, sizes: list[int]) -> np.ndarray:
     return spectrum
 
 
-def _import_moments() -> Any:
-    try:
-        import moments
-    except ImportError:
-        raise PopgenError("moments is not installed; `pip install moments-popgen` brings it") from None
-    return moments
-
-
 def _deviance_residuals(
     observed: np.ndarray, length: int, model: Model, space: Space
 ) -> Callable[[np.ndarray], np.ndarray]:
     """A function of a point in the unit cube. Its squares sum to the folded spectrum's deviance."""
-    moments, sizes = _import_moments(), [size - 1 for size in observed.shape]
+    try:
+        import moments
+    except ImportError:
+        raise PopgenError("moments is not installed; `pip install moments-popgen` brings it") from None
+    sizes = [size - 1 for size in observed.shape]
     used = folded(np.ones(observed.shape)) > 0
     used.flat[0] = False
     counts = folded(observed)[used]
@@ -94,11 +95,11 @@ def _deviance_residuals(
         try:
             graph = model.graph(values)
         except ImpossibleHistory:
-            return np.full(len(counts), 1e6)
+            return np.full(len(counts), _IMPOSSIBLE)
         expected = moments.Demes.SFS(
             graph, sampled_demes=list(model.samples), sample_sizes=sizes, u=float(values["mut"]), L=length
         )
-        expected = np.maximum(np.nan_to_num(folded(expected.data)[used]), 1e-9)
+        expected = np.maximum(np.nan_to_num(folded(expected.data)[used]), _MIN_EXPECTED_SNPS)
         return np.sign(counts - expected) * np.sqrt(2 * special.kl_div(counts, expected).clip(0))
 
     return residuals
@@ -149,26 +150,18 @@ def fit_moments(genome: Genome, model: Model, space: Space, seed: int) -> dict[s
     return {name: value for name, value in history.values(best).items() if name in free}
 
 
-FORMAT = "popgen-peer/1"
-OBS = "jointMAFpop1_0.obs"
-
-
 def peer(
     spec: SpecSource,
     *,
-    out: str | Path,
+    out: Path,
     seed: int | None = None,
     threads: int | None = None,
-    overrides: Mapping[str, Any] | None = None,
-    force: bool = False,
-    cache: str | Path | None = None,
+    cache: Path | None = None,
 ) -> dict[str, Any]:
     """Like `popgen.fit`. With two populations the folder also gets their spectrum in fastsimcoal's format."""
-    resolved = load_spec(PeerSpec, spec, overrides, seed)
+    resolved, outputs = load_spec(PeerSpec, spec, seed=seed), ("statistics.json", OBS)
     with (
-        open_run(
-            out, resolved, outputs=("statistics.json", OBS), force=force, cache=cache, module=__name__
-        ) as run,
+        open_run(out, resolved, outputs=outputs, cache=cache, module=__name__) as run,
         using_threads(threads),
     ):
         if run.finished:

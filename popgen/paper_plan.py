@@ -1,4 +1,4 @@
-"""From the catalogue in specs/paper/, a profile and a folder of data to the runs and drawings that are needed.
+"""From the catalogue in specs/paper/, a profile and a folder of data to the runs and drawings to make.
 
 A run's folder is named after a digest of its resolved spec, its input files and the code. A change to any
 gives a new folder, so that the runs which depend on it are made again and no finished run is ever replaced.
@@ -23,8 +23,26 @@ from .errors import PopgenError
 from .fit_spec import FitSpec
 from .provenance import code_digest
 from .spec import BUNDLED, InputFile, InputFiles, RunSpec, Section, load_spec, read_spec, read_yaml, validate
-from .storage import atomic, checksum, fingerprint, plain
+from .storage import checksum, fingerprint, plain, write_file
 from .tables import read_table, write_table
+
+WORK = Path("results/paper")
+COMMITTED = Path("paper")
+DRAWING_FORMAT = "popgen-drawing/1"
+#: The profile of the committed results, and the target whose runs `verify` repeats.
+REFERENCE, SPREAD = "reference", "table-spread"
+_PEERS = ("moments", "fastsimcoal")
+#: Per base and generation: Wang et al.'s rate, for stand-ins, which have no genetic map.
+_STAND_IN_RECO = 1.25e-8
+#: The autosomes of 1000 Genomes, about 15 GB of compressed VCF, take about 20 minutes to prepare.
+_PREPARING_SECONDS_PER_BYTE = 20 * 60 / 15e9
+#: Whole genomes take a minute to read, so the checksums of files from this size on are kept between calls.
+_REMEMBERED_BYTES = 10_000_000
+_GENOTYPES = r".*\.(vcf|vcf\.gz|bcf)"
+_PANEL = r".*\.panel"
+_MASK = r".*mask.*\.bed(\.gz)?"
+_MAP = r"genetic_map.*\.txt(\.gz)?"
+_NOT_AUTOSOME = re.compile(r"chr(X|Y|MT?)(?![a-z])", re.IGNORECASE)
 
 #: Names end up in Makefiles, scripts and paths, so they hold nothing that those would interpret.
 Name = Annotated[str, StringConstraints(pattern=r"^[a-z0-9][a-z0-9-]*$")]
@@ -32,6 +50,8 @@ RunName = Annotated[str, StringConstraints(pattern=r"^[a-z0-9][a-z0-9-]*\.[a-z][
 
 
 class Setting(Section):
+    """An entry under `experiments`: what is simulated or read, whatever the method."""
+
     spec: InputFile
     haplotypes: dict[str, int] = {}
     """The populations of 1000 Genomes that it runs on."""
@@ -75,44 +95,25 @@ class Profile(Section):
         return Rule(**merged)
 
 
-class _Targets(Section):
+class Catalogue(Section):
+    """The three files of specs/paper/."""
+
     experiments: dict[Name, Setting]
     targets: dict[Name, Target]
-
-
-class _Profiles(Section):
     profiles: dict[Name, Profile]
-
-
-@dataclass(frozen=True)
-class Catalogue:
-    experiments: dict[str, Setting]
-    targets: dict[str, Target]
-    profiles: dict[str, Profile]
-    #: By experiment and source: `pg-gan`, `fastsimcoal` or `accuracy`.
     published: dict[str, dict[str, dict[str, float]]]
+    """By experiment and source: `pg-gan`, `fastsimcoal` or `accuracy`."""
 
 
 def read_catalogue(folder: Path) -> Catalogue:
-    targets, profiles = folder / "targets.yaml", folder / "profiles.yaml"
-    listed = validate(_Targets, read_yaml(targets), name=str(targets))
+    targets = folder / "targets.yaml"
+    others = {name: read_yaml(folder / f"{name}.yaml") for name in ("profiles", "published")}
+    listed = validate(Catalogue, read_yaml(targets) | others, name=str(folder))
     wanted = [run.partition(".")[0] for target in listed.targets.values() for run in target.runs]
     for name in wanted + [each.stand_in for each in listed.experiments.values() if each.stand_in]:
         if name not in listed.experiments:
             raise PopgenError(f"{targets}: no experiment `{name}`; there are {', '.join(listed.experiments)}")
-    return Catalogue(
-        listed.experiments,
-        listed.targets,
-        validate(_Profiles, {"profiles": read_yaml(profiles)}, name=str(profiles)).profiles,
-        read_yaml(folder / "published.yaml"),
-    )
-
-
-_GENOTYPES = r".*\.(vcf|vcf\.gz|bcf)"
-_PANEL = r".*\.panel"
-_MASK = r".*mask.*\.bed(\.gz)?"
-_MAP = r"genetic_map.*\.txt(\.gz)?"
-_NOT_AUTOSOME = re.compile(r"chr(X|Y|MT?)(?![a-z])", re.IGNORECASE)
+    return listed
 
 
 def bundled_data(haplotypes: dict[str, int]) -> dict[str, Any] | None:
@@ -130,8 +131,8 @@ def bundled_data(haplotypes: dict[str, int]) -> dict[str, Any] | None:
 class DataFolder:
     """Genotypes, one panel, one mask and maps, anywhere under a folder and known by their usual names."""
 
-    def __init__(self, folder: Path, scratch: Path) -> None:
-        self.folder, self.scratch = folder.expanduser().resolve(), scratch
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder.expanduser().resolve()
         if not self.folder.is_dir():
             raise PopgenError(f"DATA: there is no folder {folder}")
 
@@ -171,7 +172,7 @@ class DataFolder:
     def data(self, haplotypes: dict[str, int]) -> dict[str, Any]:
         """A spec's `data`: every file with more than half of the haplotypes wanted from each population.
 
-        Only samples that all those files hold are used, through a shorter panel written to `scratch`.
+        Only samples that all those files hold are used, through a shorter panel.
         """
         panel = read_table(self._panel, {"sample": "sample", "population": "pop|population"})
         homes = list(zip(panel.text(0, "sample"), panel.text(1, "population"), strict=True))
@@ -188,7 +189,7 @@ class DataFolder:
         listing = self._panel
         if any(len(common[name]) < len(members[name]) for name in members):
             rows = [(sample, name) for name, samples in common.items() for sample in samples]
-            listing = self.scratch.absolute() / f"common-{fingerprint(rows)[:12]}.panel"
+            listing = WORK.absolute() / "panels" / f"common-{fingerprint(rows)[:12]}.panel"
             if not listing.exists():
                 write_table(listing, ["sample", "population"], rows)
         return {
@@ -198,17 +199,6 @@ class DataFolder:
             "callable": self._find(_MASK, "one mask of callable bases (*mask*.bed)", one=True)[0],
             "genetic_map": self._find(_MAP, "HapMap maps (genetic_map*.txt)"),
         }
-
-
-WORK = Path("results/paper")
-COMMITTED = Path("paper")
-DRAWING_FORMAT = "popgen-drawing/1"
-#: The profile of the committed results, and the target whose runs `verify` repeats.
-REFERENCE, SPREAD = "reference", "table-spread"
-_PEERS = ("moments", "fastsimcoal")
-_STAND_IN_RECO = 1.25e-8
-#: The autosomes of 1000 Genomes, about 15 GB of compressed VCF, take about 20 minutes to prepare.
-_PREPARING_SECONDS_PER_BYTE = 20 * 60 / 15e9
 
 
 class PeerSpec(FitSpec):
@@ -295,20 +285,20 @@ class Plan:
         done = {job.preparation for jobs in self.jobs.values() for job in jobs if job.result.exists()}
         steps: list[Job | Preparation] = [*left, *{job.preparation for job in left} - done]
         minutes = max(1, round(sum(step.seconds for step in steps) / 60))
-        return f"{minutes} minute{'s' * (minutes > 1)}" if minutes < 120 else f"{minutes / 60:.0f} hours"
+        if minutes >= 120:
+            return f"{minutes / 60:.0f} hours"
+        return f"{minutes} minutes" if minutes > 1 else "1 minute"
 
 
 def write_if_changed(path: Path, text: str) -> None:
     """Keep the time of a file whose content stands, since make goes by times."""
     if not path.exists() or path.read_text(encoding="utf-8") != text:
-        with atomic(path) as scratch:
-            scratch.write_text(text, encoding="utf-8")
+        write_file(path, text)
 
 
 def _remembered_checksum(path: Path) -> str:
-    """Whole genomes take a minute to read, so their checksums are kept while their size and time stand."""
     status = path.stat()
-    if status.st_size < 10_000_000:
+    if status.st_size < _REMEMBERED_BYTES:
         return checksum(path)
     memo = WORK / "checksums" / _digest([str(path), status.st_size, status.st_ctime_ns])
     if not memo.exists():
@@ -328,7 +318,7 @@ def _preparation(spec: RunSpec) -> Preparation:
 
 
 @dataclass
-class _Sizer:
+class _JobMaker:
     """Turns the name of a run into jobs, for one profile and one source of data."""
 
     catalogue: Catalogue
@@ -398,7 +388,7 @@ def _drawing(plan: Plan, catalogue: Catalogue, name: str) -> Drawing:
     """Nothing is drawn into paper/ itself, and a stand-in never shares a folder with full results."""
     target = catalogue.targets[name]
     apart = plan.profile != "quick" and plan.stand_ins.intersection(target.runs)
-    folder = plan.profile + "-stand-in" * bool(apart)
+    folder = f"{plan.profile}-stand-in" if apart else plan.profile
     outputs = [COMMITTED / folder / f"{name}.{end}" for end in ("md" if "table" in name else "png", "json")]
     runs = {}
     for run in filter(plan.jobs.__contains__, target.runs):
@@ -424,18 +414,12 @@ def _drawing(plan: Plan, catalogue: Catalogue, name: str) -> Drawing:
     return Drawing(name, file, list(runs), outputs)
 
 
-def make_plan(
-    goals: Sequence[str],
-    *,
-    profile: str = "quick",
-    data: Path | None = None,
-    catalogue: Path = Path("specs/paper"),
-) -> Plan:
+def make_plan(goals: Sequence[str], *, profile: str = "quick", data: Path | None = None) -> Plan:
     """Write the specs and descriptions that the goals need under results/paper/, and run nothing.
 
     A goal is a target of the catalogue, `paper` for all of them, or `verify`.
     """
-    listed = read_catalogue(catalogue)
+    listed = read_catalogue(Path("specs/paper"))
     if profile not in listed.profiles:
         raise PopgenError(f"PROFILE: expected one of {', '.join(listed.profiles)}, found `{profile}`")
     for goal in goals:
@@ -444,20 +428,18 @@ def make_plan(
                 f"no result `{goal}`. There are {', '.join(listed.targets)}, and `paper` for all."
             )
     plan = Plan(profile, listed.profiles[profile].description)
-    sizer = _Sizer(
-        listed, listed.profiles[profile], DataFolder(data, WORK / "panels") if data else None, WORK / "runs"
-    )
+    maker = _JobMaker(listed, listed.profiles[profile], DataFolder(data) if data else None, WORK / "runs")
     for name, target in listed.targets.items():
         if name in goals or "paper" in goals:
             plan.jobs |= {
-                run: sizer.jobs(run) for run in filter(sizer.can_run, target.runs) if run not in plan.jobs
+                run: maker.jobs(run) for run in filter(maker.can_run, target.runs) if run not in plan.jobs
             }
-            plan.stand_ins |= set(filter(sizer.is_stand_in, target.runs))
+            plan.stand_ins |= set(filter(maker.is_stand_in, target.runs))
             plan.drawings.append(_drawing(plan, listed, name))
     if "paper" in goals:
         plan.page = COMMITTED / profile / "index.html"
     if "verify" in goals:
         # The runs behind the committed numbers would prove nothing, so these have a folder of their own.
-        sizer = _Sizer(listed, listed.profiles[REFERENCE], None, WORK / "verify")
-        plan.checks = {run: sizer.jobs(run)[0] for run in listed.targets[SPREAD].runs}
+        maker = _JobMaker(listed, listed.profiles[REFERENCE], None, WORK / "verify")
+        plan.checks = {run: maker.jobs(run)[0] for run in listed.targets[SPREAD].runs}
     return plan

@@ -1,9 +1,7 @@
-"""Finished runs as the drawings see them, and the words that say what data and schedule they had."""
+"""Finished runs as figures, tables and checks read them, and what a drawing is made of."""
 
 import functools
-import json
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,17 +9,9 @@ from matplotlib.figure import Figure
 
 from . import gan_anneal, gan_statistics
 from .runs import read_result
-from .storage import check_format
+from .storage import read_json
 
-#: GRCh37's chromosomes 1 to 22.
-AUTOSOME_BASES = 2.88e9
-METHODS = {
-    "anneal": "annealer",
-    "match": "matching",
-    "moments": "moments",
-    "fastsimcoal": "fastsimcoal's published estimates",
-}
-_PUBLISHED_RUNS, _PUBLISHED_SNPS = 10, 910_880
+DRAWN_FORMAT = "popgen-paper-result/1"
 
 
 class PrintedTable(NamedTuple):
@@ -44,9 +34,9 @@ class Runs:
     name: str
     folders: list[Path]
     #: The populations of 1000 Genomes that the data is, or stands in for.
-    populations: list[str]
-    stand_in: bool
-    published: dict[str, dict[str, float]]
+    populations: list[str] = field(default_factory=list)
+    stand_in: bool = False
+    published: dict[str, dict[str, float]] = field(default_factory=dict)
 
     @property
     def experiment(self) -> str:
@@ -71,13 +61,11 @@ class Runs:
 
     @property
     def who(self) -> str:
-        return "/".join(self.populations) + " stand-in" * self.stand_in or "simulated data"
+        names = "/".join(self.populations)
+        return f"{names} stand-in" if self.stand_in else names or "simulated data"
 
     def statistics(self) -> dict[str, Any]:
-        path = self.folders[self.selected] / "statistics.json"
-        statistics = json.loads(path.read_bytes())
-        check_format(path, statistics.get("format"), gan_statistics.FORMAT)
-        return statistics
+        return read_json(self.folders[self.selected] / "statistics.json", gan_statistics.FORMAT)
 
     def record(self) -> dict[str, Any]:
         """What a drawing keeps of its runs: every seed's numbers, and where they came from."""
@@ -102,7 +90,7 @@ def outcome(result: dict[str, Any]) -> dict[str, Any]:
 def failure(result: dict[str, Any]) -> str:
     """How an annealed run went wrong, if it did."""
     own = outcome(result)
-    return "degenerate" if own["degenerate"] else "stalled" * gan_anneal.stalled(own)
+    return "degenerate" if own["degenerate"] else "stalled" if gan_anneal.stalled(own) else ""
 
 
 def numbers(result: dict[str, Any]) -> dict[str, float]:
@@ -119,54 +107,3 @@ def numbers(result: dict[str, Any]) -> dict[str, float]:
                 f"distance of {statistic}, {group}": entry["estimate"] for group, entry in groups.items()
             }
     return {name: value for name, value in found.items() if value is not None}
-
-
-def _data(runs: Runs) -> tuple[str, str]:
-    data = runs.result["data"]
-    size = f"{data['bases'] / 1e6:.3g} Mb" if data["bases"] < 1e9 else f"{data['bases'] / 1e9:.2f} Gb"
-    count = "+".join(map(str, data["populations"].values()))
-    if runs.stand_in:
-        return (
-            "SIMULATED STAND-IN from published estimates, not real data",
-            f"{'/'.join(runs.populations)} {size}",
-        )
-    if data["simulated"]:
-        return "Data simulated by msprime", f"{size}, n = {count}"
-    share = f"{100 * data['bases'] / AUTOSOME_BASES:.2g}% of the autosomes"
-    return "Real 1000 Genomes data", f"{'/'.join(data['populations'])} {size} ({share}), n = {count}"
-
-
-def _schedule(runs: Runs) -> tuple[str, str]:
-    settings, iterations = runs.result["provenance"]["spec"]["anneal"], runs.result["anneal"]["iterations"]
-    count = len(runs.results) * settings["runs"]
-    reduced = (
-        iterations < (300 if len(runs.result["data"]["populations"]) < 3 else 500)
-        or settings["batches"] < 100
-        or count < _PUBLISHED_RUNS
-    )
-    return (
-        "REDUCED SCHEDULE (the paper: K = 10, 300 iterations or 500 for three populations, 100 batches)"
-        if reduced
-        else "The published schedule",
-        f"K = {count}, {iterations} iterations, {settings['batches']} batches",
-    )
-
-
-def _experiment(runs: Runs) -> tuple[str, str]:
-    simulated, snps = runs.result["provenance"]["spec"]["simulate"], runs.result["data"]["snps"]
-    if not simulated:
-        return "Real Pool-Seq data", f"{runs.result['label']}, {snps:,} SNPs"
-    kind = "Simulated experiments"
-    if snps < _PUBLISHED_SNPS:
-        kind += f" of REDUCED SIZE (the paper: {_PUBLISHED_SNPS:,} SNPs)"
-    return kind, f"{snps:,} SNPs"
-
-
-def stamp(groups: Sequence[Runs]) -> list[str]:
-    """A line for each kind of data and of schedule. It is read from the runs, so it cannot be out of date."""
-    lines: dict[str, dict[str, None]] = {}
-    fits = [runs for runs in groups if "parameters" in runs.result]
-    found = [_data(runs) if runs in fits else _experiment(runs) for runs in groups]
-    for kind, detail in found + [_schedule(runs) for runs in fits if runs.method == "anneal"]:
-        lines.setdefault(kind, {})[detail] = None
-    return [f"{kind}: {'; '.join(details)}." for kind, details in lines.items()]

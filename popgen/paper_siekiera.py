@@ -1,12 +1,11 @@
 """The figures of Siekiera et al., and our comparison of forecasters, drawn from finished run folders.
 
-Each function returns the figure and the numbers that it shows. A data set is a number of targets with an
-n_LD or msprime's founders; runs of one data set and method are averaged over their seeds.
+A data set is a number of targets with an n_LD or msprime's founders; runs of one data set and method are
+averaged over their seeds.
 """
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,12 +15,11 @@ from matplotlib.figure import Figure
 from .er_forecast import FORMAT
 from .er_report import GROUPS, LD_NAMES
 from .errors import PopgenError
+from .paper_runs import Drawn, Runs
 from .report import COLOURS, literal, new_figure
 from .runs import read_result
-from .storage import plain
 
 Result = dict[str, Any]
-Drawn = tuple[Figure, dict[str, Any]]
 
 METHODS = {
     "wright-fisher": ("Wright-Fisher", COLOURS[1]),
@@ -31,14 +29,22 @@ METHODS = {
     "no-change": ("No change", "grey"),
 }
 STATISTICS = {"mean": "Mean", "sd": "Standard deviation"}
+#: The share of the distance between data sets that their bars fill.
+_GROUP_WIDTH = 0.8
+#: Whiskers, box and median, as in the quantiles that a simulated run stores.
+_BOX = {"whislo": 0.05, "q1": 0.25, "med": 0.5, "q3": 0.75, "whishi": 0.95}
 #: The paper prints no values for its figures, only these in its text.
 PUBLISHED = {"targets_vae_better_tied_worse": [3, 2, 7], "w_better": 3, "filter_gain": 0.146}
 
 
-def _simulated(runs: Sequence[Path]) -> dict[str, list[Result]]:
+def _results(runs: Sequence[Runs]) -> list[Result]:
+    return [read_result(folder, FORMAT) for each in runs for folder in each.folders]
+
+
+def _simulated(results: list[Result]) -> dict[str, list[Result]]:
     """Results by data set, in the paper's order."""
     sets = defaultdict(list)
-    for result in (read_result(folder, FORMAT) for folder in runs):
+    for result in results:
         if made := result["provenance"]["spec"]["simulate"]:
             sets[made["founders"] != "paper", made["targets"], made["ld_noise"]].append(result)
     if not sets:
@@ -60,65 +66,64 @@ def _stamp(figure: Figure, sets: dict[str, list[Result]], published: str) -> Non
     figure.suptitle(literal(f"{labels}. Seeds: {seeds}.\n{published}"), fontsize=9)
 
 
-def _name_sets(axes: Axes, names: Iterable[str]) -> None:
-    labels = [name.replace(", ", "\n").replace("0.", ".") for name in names]
+def _label_panel(axes: Axes, title: str, sets: Iterable[str]) -> None:
+    labels = [name.replace(", ", "\n").replace("0.", ".") for name in sets]
     axes.set_xticks(range(len(labels)), labels, fontsize=7)
     axes.set_xlabel("Targets and n_LD", fontsize=8)
+    axes.set_title(title, loc="left", fontsize=10)
 
 
-def figure_1(runs: Sequence[Path]) -> Drawn:
+def _places(sets: int, index: int, bars: int) -> np.ndarray:
+    """Where bar number `index`, of so many side by side, stands in each data set's group."""
+    return np.arange(sets) + _GROUP_WIDTH * (index - (bars - 1) / 2) / bars
+
+
+def figure_1(runs: Sequence[Runs]) -> Drawn:
     """A target under selection and its four neighbours on each side, in the first run."""
-    sets = _simulated(runs[:1])
+    sets = _simulated(_results(runs)[:1])
     ((result,),) = sets.values()
-    shown, generations = (
-        result["simulation"]["around_a_target"],
-        result["provenance"]["spec"]["simulate"]["generations"],
-    )
+    shown = result["simulation"]["around_a_target"]
+    generations = result["provenance"]["spec"]["simulate"]["generations"]
     figure = new_figure(7, 4.2)
     axes = figure.subplots()
     for offset, path in zip(shown["offset"], shown["frequency"], strict=True):
         if offset == 0:
             axes.plot(generations, path, color="#D62728", linewidth=2.5, label="Focal SNP, selected against")
         else:
-            axes.plot(generations, path, color=COLOURS[0], alpha=0.6, label="Neighbours" * (offset == 1))
+            label = "Neighbours" if offset == 1 else ""
+            axes.plot(generations, path, color=COLOURS[0], alpha=0.6, label=label)
     axes.set(xlabel="Generation", ylabel="True frequency, mean of the replicates", ylim=(0, 1))
     axes.legend()
     _stamp(figure, sets, "Paper: an idealised sketch, in which linked neighbours follow the focal SNP.")
-    return figure, {"offset": shown["offset"], "change": [path[-1] - path[0] for path in shown["frequency"]]}
+    change = [path[-1] - path[0] for path in shown["frequency"]]
+    return Drawn("", figure, numbers={"offset": shown["offset"], "change": change})
 
 
-def figure_3(runs: Sequence[Path]) -> Drawn:
+def _quantiles(result: Result, key: str, group: str) -> np.ndarray | list[float]:
+    if key == "ne":
+        return np.nanquantile(np.array(result["pool_seq"]["ne_by_replicate"], float), list(_BOX.values()))
+    return (result["simulation"] if group == "all" else result["simulation"][group])[key]
+
+
+def figure_3(runs: Sequence[Runs]) -> Drawn:
     """The data sets: the founders' r^2, allele-frequency change, and poolSeq's Ne and s."""
-    sets = _simulated(runs)
-    levels = [0.05, 0.25, 0.5, 0.75, 0.95]
-
-    def by_group(key: str) -> dict[str, Callable[[Result], Any]]:
-        return {group: lambda result, g=group: result["simulation"][g][key] for group in GROUPS}  # type: ignore[misc]
-
-    panels: dict[str, tuple[str, dict[str, Callable[[Result], Any]]]] = {
-        "r_squared": (
-            "A  r² of neighbouring SNPs",
-            {"all": lambda result: result["simulation"]["r_squared"]},
-        ),
-        "change": ("B  Allele-frequency change in training", by_group("change")),
-        "ne": (
-            "C  Ne of the replicates",
-            {
-                "all": lambda result: np.nanquantile(
-                    np.array(result["pool_seq"]["ne_by_replicate"], float), levels
-                )
-            },
-        ),
-        "absolute_s": ("D  Estimated |s|", by_group("absolute_s")),
+    sets = _simulated(_results(runs))
+    panels = {
+        "r_squared": ("A  r² of neighbouring SNPs", ["all"]),
+        "change": ("B  Allele-frequency change in training", list(GROUPS)),
+        "ne": ("C  Ne of the replicates", ["all"]),
+        "absolute_s": ("D  Estimated |s|", list(GROUPS)),
     }
     figure = new_figure(11, 7)
     medians: dict[str, Any] = defaultdict(dict)
     for axes, (key, (title, groups)) in zip(figure.subplots(2, 2).ravel(), panels.items(), strict=True):
-        for index, (group, read) in enumerate(groups.items()):
-            by_seed = [{r["provenance"]["seed"]: read(r) for r in results} for results in sets.values()]
+        for index, group in enumerate(groups):
+            by_seed = [
+                {r["provenance"]["seed"]: _quantiles(r, key, group) for r in rs} for rs in sets.values()
+            ]
             points = [np.mean(list(seeds.values()), 0) for seeds in by_seed]
             axes.bxp(
-                [dict(zip(("whislo", "q1", "med", "q3", "whishi"), row, strict=True)) for row in points],
+                [dict(zip(_BOX, row, strict=True)) for row in points],
                 np.arange(len(sets)) + 0.36 * (index - (len(groups) - 1) / 2),
                 widths=0.3,
                 showfliers=False,
@@ -128,12 +133,11 @@ def figure_3(runs: Sequence[Path]) -> Drawn:
                 label=GROUPS.get(group),
             )
             medians[key][group] = {name: row[2] for name, row in zip(sets, points, strict=True)}
-        axes.set_title(title, loc="left", fontsize=10)
-        _name_sets(axes, sets)
+        _label_panel(axes, title, sets)
         if len(groups) > 1:
             axes.legend(fontsize=8)
     _stamp(figure, sets, "Whiskers: 5% and 95%. Paper: r² falls and Ne rises with n_LD; targets change more.")
-    return figure, plain({"median": medians})
+    return Drawn("", figure, numbers={"median": medians})
 
 
 def _distance(results: list[Result], statistic: str, group: str, kind: str = "distance") -> np.ndarray:
@@ -143,9 +147,9 @@ def _distance(results: list[Result], statistic: str, group: str, kind: str = "di
     return np.array([np.mean([score["estimate"] for score in scores]), reach])
 
 
-def figure_4(runs: Sequence[Path]) -> Drawn:
+def figure_4(runs: Sequence[Runs]) -> Drawn:
     """The relative distribution distance of each method on each data set."""
-    sets = _simulated(runs)
+    sets = _simulated(_results(runs))
     methods = [method for method in METHODS if all(_of(results, method) for results in sets.values())]
     if not methods:
         raise PopgenError("this figure needs one method to have run on every data set")
@@ -156,16 +160,13 @@ def figure_4(runs: Sequence[Path]) -> Drawn:
         found = values[f"{statistic}, {group}"] = {}
         for index, method in enumerate(methods):
             mean, reach = np.array([_distance(_of(rs, method), statistic, group) for rs in sets.values()]).T
-            place = np.arange(len(sets)) + 0.8 * (index - (len(methods) - 1) / 2) / len(methods)
+            place, width = _places(len(sets), index, len(methods)), _GROUP_WIDTH / len(methods)
             name, colour = METHODS[method]
-            axes.bar(
-                place, mean, 0.8 / len(methods), yerr=reach, color=colour, label=name, error_kw={"lw": 0.6}
-            )
+            axes.bar(place, mean, width, yerr=reach, color=colour, label=name, error_kw={"lw": 0.6})
             found[method] = dict(zip(sets, mean, strict=True))
         axes.axhline(0, color="black", linewidth=0.7)
-        axes.set_title(f"{letter}  {STATISTICS[statistic]}, {GROUPS[group].lower()}", loc="left", fontsize=10)
+        _label_panel(axes, f"{letter}  {STATISTICS[statistic]}, {GROUPS[group].lower()}", sets)
         axes.set_ylabel("Relative distance (below 0 beats no change)", fontsize=8)
-        _name_sets(axes, sets)
     figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=len(methods))
 
     def wins(method: str, rival: str) -> dict[str, list[str]]:
@@ -181,12 +182,14 @@ def figure_4(runs: Sequence[Path]) -> Drawn:
         + (f' Here, "no w": {ours} of {len(sets)}.' if ours else ""),
     )
     pooled = {case: {m: np.mean(list(of[m].values())) for m in methods} for case, of in values.items()}
-    return figure, plain({"distance": values, "pooled": pooled, "wins": won, "published": PUBLISHED})
+    return Drawn(
+        "", figure, numbers={"distance": values, "pooled": pooled, "wins": won, "published": PUBLISHED}
+    )
 
 
-def figure_5(runs: Sequence[Path]) -> Drawn:
+def figure_5(runs: Sequence[Runs]) -> Drawn:
     """Spearman's rho between estimates of LD and the founders' r^2: on all pairs, and at the best filter."""
-    sets = _simulated(runs)
+    sets = _simulated(_results(runs))
     curves: dict[str, dict[str, list[np.ndarray]]] = defaultdict(lambda: defaultdict(list))
     for name, results in sets.items():
         for result in results:
@@ -198,25 +201,17 @@ def figure_5(runs: Sequence[Path]) -> Drawn:
     figure = new_figure(11, 4.4)
     values: dict[str, Any] = {"all_pairs": {}, "filtered": {}}
     titles = ("A  All pairs", "B  The AFC threshold with the largest |rho|, chosen against the truth")
-    for column, (axes, found) in enumerate(
-        zip(figure.subplots(1, 2, sharey=True), values.values(), strict=True)
-    ):
+    panels = figure.subplots(1, 2, sharey=True)
+    for column, (axes, found) in enumerate(zip(panels, values.values(), strict=True)):
         for index, estimator in enumerate(shown):
             rho = [np.array(curves[estimator][name])[:, column] for name in sets]
             found[estimator] = {name: each.mean() for name, each in zip(sets, rho, strict=True)}
-            place = np.arange(len(sets)) + 0.8 * (index - (len(shown) - 1) / 2) / len(shown)
+            place, width = _places(len(sets), index, len(shown)), _GROUP_WIDTH / len(shown)
             colour = COLOURS[(2, 0, 4, 3, 5)[list(LD_NAMES).index(estimator)]]
-            axes.bar(
-                place,
-                list(found[estimator].values()),
-                0.8 / len(shown),
-                color=colour,
-                label=LD_NAMES[estimator],
-            )
+            axes.bar(place, list(found[estimator].values()), width, color=colour, label=LD_NAMES[estimator])
             axes.plot(np.repeat(place, [len(each) for each in rho]), np.concatenate(rho), "k.", markersize=2)
         axes.axhline(0, color="black", linewidth=0.7)
-        axes.set_title(titles[column], loc="left", fontsize=10)
-        _name_sets(axes, sets)
+        _label_panel(axes, titles[column], sets)
     figure.axes[0].set_ylabel("Spearman's rho, with its sign; dots are runs")
     figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=len(shown))
     gain = {name: np.diff(np.abs(np.concatenate(list(curves[name].values())))).mean() for name in shown}
@@ -224,7 +219,9 @@ def figure_5(runs: Sequence[Path]) -> Drawn:
     _stamp(
         figure, sets, f"The filter's gain in the attention's |rho|. Paper: {PUBLISHED['filter_gain']}.{ours}"
     )
-    return figure, plain(values | {"filter_gain": gain, "published_filter_gain": PUBLISHED["filter_gain"]})
+    return Drawn(
+        "", figure, numbers=values | {"filter_gain": gain, "published_filter_gain": PUBLISHED["filter_gain"]}
+    )
 
 
 def _against_oracle(results: list[Result]) -> dict[str, dict[str, float]]:
@@ -247,14 +244,29 @@ def _against_oracle(results: list[Result]) -> dict[str, dict[str, float]]:
     return found
 
 
-def comparison(runs: Sequence[Path]) -> Drawn:
+def _percent_bars(axes: Axes, cases: dict[str, dict[str, float]], title: str) -> None:
+    """For each case, a bar for each method that has a value."""
+    for place, values in enumerate(cases.values()):
+        present = [method for method in METHODS if method in values]
+        for index, method in enumerate(present):
+            name, colour = METHODS[method]
+            at = place + 0.17 * (index - (len(present) - 1) / 2)
+            bar = axes.bar(at, 100 * values[method], 0.16, color=colour, label=name)
+            axes.bar_label(bar, fmt="%.0f", fontsize=7)
+    axes.set_xticks(range(len(cases)), list(map(literal, cases)), fontsize=8)
+    axes.axhline(0, color="black", linewidth=0.7)
+    axes.set_title(title, loc="left", fontsize=10)
+    axes.margins(y=0.1)
+
+
+def comparison(runs: Sequence[Runs]) -> Drawn:
     """Every method against the oracle on simulations, and on held-out reads of real experiments.
 
     Real runs are grouped by their `label`.
     """
     groups: dict[str, list[Result]] = defaultdict(list)
     real: dict[str, dict[str, Any]] = defaultdict(dict)
-    for result in (read_result(folder, FORMAT) for folder in runs):
+    for result in _results(runs):
         if made := result["provenance"]["spec"]["simulate"]:
             groups[f"{made['founders']} founders, {made['snps']:,} simulated SNPs"].append(result)
         else:
@@ -266,20 +278,6 @@ def comparison(runs: Sequence[Path]) -> Drawn:
     shares = {name: _against_oracle(results) for name, results in groups.items()}
     figure = new_figure(11, 3.1 * (len(shares) + bool(real)) + 0.4)
     rows = figure.subplots(len(shares) + bool(real), 2, width_ratios=[3, 1.3], squeeze=False)
-
-    def bars(axes: Axes, cases: dict[str, dict[str, float]], title: str) -> None:
-        for place, values in enumerate(cases.values()):
-            present = [method for method in METHODS if method in values]
-            for index, method in enumerate(present):
-                name, colour = METHODS[method]
-                at = place + 0.17 * (index - (len(present) - 1) / 2)
-                bar = axes.bar(at, 100 * values[method], 0.16, color=colour, label=name)
-                axes.bar_label(bar, fmt="%.0f", fontsize=7)
-        axes.set_xticks(range(len(cases)), list(map(literal, cases)), fontsize=8)
-        axes.axhline(0, color="black", linewidth=0.7)
-        axes.set_title(title, loc="left", fontsize=10)
-        axes.margins(y=0.1)
-
     for (left, right), (name, found) in zip(rows, shares.items(), strict=False):
         cases = {
             f"{STATISTICS[statistic]}\n{GROUPS[group].lower()}": {
@@ -289,8 +287,10 @@ def comparison(runs: Sequence[Path]) -> Drawn:
             for group in GROUPS
         }
         count = next(iter(found.values()))["runs"]
-        bars(left, cases, f"Share of the oracle's gain (%): {name}, {count} paired runs")
-        bars(right, {"": {m: v["coverage"] for m, v in found.items()}}, "Truth in the 90% interval (%)")
+        _percent_bars(left, cases, f"Share of the oracle's gain (%): {name}, {count} paired runs")
+        _percent_bars(
+            right, {"": {m: v["coverage"] for m, v in found.items()}}, "Truth in the 90% interval (%)"
+        )
         right.axhline(90, color="black", linestyle=":", linewidth=0.7)
     if real:
         skill = {
@@ -299,24 +299,20 @@ def comparison(runs: Sequence[Path]) -> Drawn:
             }
             for name, of in real.items()
         }
-        bars(
+        _percent_bars(
             rows[-1, 0], skill, "Real experiments, last time point held out: fall in CRPS from no change (%)"
         )
         covered = {name.split()[0]: {m: v["coverage"] for m, v in of.items()} for name, of in real.items()}
-        bars(rows[-1, 1], covered, "Counts in the 90% interval (%)")
+        _percent_bars(rows[-1, 1], covered, "Counts in the 90% interval (%)")
         rows[-1, 1].axhline(90, color="black", linestyle=":", linewidth=0.7)
-    legend = {
-        label: bar
-        for axes in figure.axes
-        for bar, label in zip(*axes.get_legend_handles_labels(), strict=True)
-    }
+    legend = {bar.get_label(): bar for axes in figure.axes for bar in axes.containers}
     figure.legend(list(legend.values()), list(legend), loc="outside lower center", ncols=len(legend))
     labels = sorted({result["label"] for results in groups.values() for result in results})
     figure.suptitle(literal("; ".join(labels)), fontsize=9)
-    return figure, plain({"simulated": shares, "real": real})
+    return Drawn("", figure, numbers={"simulated": shares, "real": real})
 
 
-FIGURES: dict[str, Callable[[Sequence[Path]], Drawn]] = {
+FIGURES: dict[str, Callable[[Sequence[Runs]], Drawn]] = {
     "er-fig1": figure_1,
     "er-fig3": figure_3,
     "er-fig4": figure_4,

@@ -1,17 +1,38 @@
 """`make verify`: fresh runs against the committed numbers, and those files against their checksums."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from .errors import PopgenError
-from .paper_draw import read_stored
-from .paper_plan import COMMITTED, REFERENCE, SPREAD
-from .paper_runs import numbers
-from .runs import read_result
-from .storage import atomic, checksum
+import numpy as np
 
-MANIFEST = "SHA256SUMS"
+from .errors import PopgenError
+from .paper_archive import MANIFEST, manifest_text, read_manifest
+from .paper_plan import COMMITTED, REFERENCE, SPREAD
+from .paper_runs import DRAWN_FORMAT, Drawn, PrintedTable, Runs, numbers
+from .runs import read_result
+from .storage import checksum, read_json, write_file
+
+#: `verify` allows this many standard deviations between seeds. Two seeds differ by the square root of two of
+#: them, so this is 4.2 standard deviations of the difference, from an estimate on few seeds.
+TOLERANCE_SDS = 6
+
+
+def spread(groups: Sequence[Runs]) -> Drawn:
+    """The table of the spread between seeds, which holds the tolerances."""
+    tables, tolerances = [], {}
+    for runs in groups:
+        each = list(map(numbers, runs.results))
+        values = {name: np.array([found[name] for found in each]) for name in each[0]}
+        tolerances[runs.name] = {name: TOLERANCE_SDS * row.std(ddof=1) for name, row in values.items()}
+        seeds = [f"Seed {result['provenance']['seed']}" for result in runs.results]
+        rows = [
+            [name, *map(float, (*row, row.std(ddof=1), tolerances[runs.name][name]))]
+            for name, row in values.items()
+        ]
+        tables.append(PrintedTable(runs.name, ["", *seeds, "Standard deviation", "Tolerance"], rows))
+    caption = f"`make verify` repeats seed 1 of each, and allows {TOLERANCE_SDS} standard deviations."
+    return Drawn(caption, None, tuple(tables), {"tolerances": tolerances})
 
 
 class Check(NamedTuple):
@@ -29,8 +50,8 @@ class Check(NamedTuple):
 
 def compare(reruns: Mapping[str, Path], committed: Path = COMMITTED) -> list[Check]:
     """Every committed copy of a number of these runs, with its new value. Equal copies make one check."""
-    stored = {path.name: read_stored(path) for path in sorted(committed.glob("*.json"))}
-    tolerances = read_stored(committed / f"{SPREAD}.json")["numbers"]["tolerances"]
+    stored = {path.name: read_json(path, DRAWN_FORMAT) for path in sorted(committed.glob("*.json"))}
+    tolerances = read_json(committed / f"{SPREAD}.json", DRAWN_FORMAT)["numbers"]["tolerances"]
     checks: dict[tuple[str, str, float], Check] = {}
     for run, folder in reruns.items():
         result = read_result(folder)
@@ -52,39 +73,32 @@ def compare(reruns: Mapping[str, Path], committed: Path = COMMITTED) -> list[Che
     return list(checks.values())
 
 
-def _results(folder: Path) -> list[Path]:
-    """The drawings in a folder: each JSON file, and its figure or table."""
+def _checksums(folder: Path) -> dict[str, str]:
+    """Of the drawings in a folder: each JSON file, and its figure or table."""
     stems = {path.stem for path in folder.glob("*.json")}
-    return sorted(path for path in folder.iterdir() if path.stem in stems and path.is_file())
-
-
-def _listed(committed: Path) -> dict[str, str]:
-    """The checksum that each committed result had when it was adopted."""
-    manifest = committed / MANIFEST
-    lines = manifest.read_text(encoding="utf-8").splitlines() if manifest.exists() else []
-    return {name: digest for digest, _, name in (line.partition("  ") for line in lines)}
+    files = sorted(path for path in folder.glob("*") if path.stem in stems and path.is_file())
+    return {path.name: checksum(path) for path in files}
 
 
 def altered(committed: Path = COMMITTED) -> list[str]:
     """The committed results that are not as they were drawn, which covers those that are not run again."""
-    listed, present = _listed(committed), {path.name: checksum(path) for path in _results(committed)}
+    listed, present = read_manifest(committed), _checksums(committed)
     return sorted(name for name in listed | present if listed.get(name) != present.get(name))
 
 
 def adopt(committed: Path = COMMITTED) -> list[Path]:
     """Make the reference profile's drawings the committed ones. Stand-ins lie in another folder."""
     source = committed / REFERENCE
-    drawn = {path.name: checksum(path) for path in _results(source)} if source.is_dir() else {}
+    drawn = _checksums(source)
     if not drawn:
         raise PopgenError(f"{source}: holds no drawings; `make paper PROFILE={REFERENCE}` makes them")
-    listed = {name: digest for name, digest in _listed(committed).items() if (committed / name).exists()}
+    listed = {
+        name: digest for name, digest in read_manifest(committed).items() if (committed / name).exists()
+    }
     for name, digest in drawn.items():
         if (path := committed / name).exists() and checksum(path) not in (digest, listed.get(name)):
             raise PopgenError(f"{path}: differs from {MANIFEST}, so someone changed it; move it away")
     for name in drawn:
-        with atomic(committed / name) as scratch:
-            scratch.write_bytes((source / name).read_bytes())
-    with atomic(committed / MANIFEST) as scratch:
-        lines = [f"{digest}  {name}\n" for name, digest in sorted((listed | drawn).items())]
-        scratch.write_text("".join(lines), encoding="utf-8")
+        write_file(committed / name, (source / name).read_bytes())
+    write_file(committed / MANIFEST, manifest_text(listed | drawn))
     return [committed / name for name in drawn]

@@ -1,6 +1,7 @@
 """The tables and figures of Wang et al. (2021), and those that set feature matching beside them."""
 
 import itertools
+import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,13 +13,23 @@ from matplotlib.lines import Line2D
 
 from . import fit_report
 from .gan_anneal import DEGENERATE_SHARE, STALLED_BELOW
-from .paper_runs import METHODS, Drawn, PrintedTable, Runs, failure, numbers, outcome
+from .paper_runs import Drawn, PrintedTable, Runs, failure, outcome
 from .report import COLOURS, literal, new_figure, number
 from .sim_models import Model, read_model
 
-#: `verify` allows this many standard deviations between seeds. Two seeds differ by the square root of two of
-#: them, so this is 4.2 standard deviations of the difference, from an estimate on few seeds.
-TOLERANCE_SDS = 6
+METHODS = {
+    "anneal": "annealer",
+    "match": "matching",
+    "moments": "moments",
+    "fastsimcoal": "fastsimcoal's published estimates",
+}
+#: Values that only serve to draw the models legibly.
+_SKETCH = {
+    **{"N_anc": 14000, "N1": 9000, "N2": 6000, "N3": 12000},
+    **{"T_split": 3000, "T1": 3000, "T2": 1200, "growth": 0.001, "mig": 0.1},
+}
+#: The generations that such a sketch shows, and the distance between its populations, in individuals.
+_SKETCH_TIME, _SKETCH_SPACING = 4500, 18000.0
 _MARKS = {"at_bound": " †", "unidentified": " ‡"}
 
 
@@ -34,12 +45,14 @@ def _cell(entry: Mapping[str, Any] | None) -> str:
 
 
 def _row_name(runs: Runs, index: int) -> str:
-    result = runs.results[index]
-    name = METHODS[runs.method] + f", seed {result['provenance']['seed']}" * (len(runs.results) > 1)
-    if runs.method == "anneal":
-        name += ", selected" * (index == runs.selected and len(runs.results) > 1)
-        name += failure(result) and f", {failure(result)}"
-    return name
+    result, words = runs.results[index], [METHODS[runs.method]]
+    if len(runs.results) > 1:
+        words.append(f"seed {result['provenance']['seed']}")
+        if runs.method == "anneal" and index == runs.selected:
+            words.append("selected")
+    if runs.method == "anneal" and failure(result):
+        words.append(failure(result))
+    return ", ".join(words)
 
 
 def estimate_rows(groups: Sequence[Runs]) -> PrintedTable:
@@ -53,7 +66,7 @@ def estimate_rows(groups: Sequence[Runs]) -> PrintedTable:
         if values and source != "accuracy":
             entries = {name: {"estimate": values[name]} for name in names if name in values}
             accuracy = first.published.get("accuracy", {}) if source == "pg-gan" else {}
-            fits.append((source + ", published" * (source != "truth"), entries, accuracy))
+            fits.append((source if source == "truth" else f"{source}, published", entries, accuracy))
     for runs in groups:
         for index, result in enumerate(runs.results if runs.method != "fastsimcoal" else ()):
             fits.append((_row_name(runs, index), result["parameters"], result.get("accuracy", {})))
@@ -66,21 +79,17 @@ def estimate_rows(groups: Sequence[Runs]) -> PrintedTable:
             row.append(f"{np.mean(list(errors.values())):.1%}" if label != "truth" else "")
         scores = [accuracy.get(key) for key in ("simulated", "overall", "held_out")]
         rows.append([*row, *("" if score is None else f"{score:.2f}" for score in scores)])
-    header = [
-        "",
-        *names,
-        *["Mean error, without mig"] * bool(truth),
-        "Accuracy on simulated",
-        "Overall",
-        "Held out",
-    ]
+    scored = ["Mean error, without mig"] if truth else []
+    header = ["", *names, *scored, "Accuracy on simulated", "Overall", "Held out"]
     return PrintedTable(f"Model {first.result['model']}, {first.who}", header, rows)
 
 
+def _estimate_tables(groups: Sequence[Runs]) -> tuple[PrintedTable, ...]:
+    by_experiment = itertools.groupby(groups, lambda runs: runs.experiment)
+    return tuple(estimate_rows(list(same)) for _, same in by_experiment)
+
+
 def estimates(groups: Sequence[Runs]) -> Drawn:
-    tables = [
-        estimate_rows(list(same)) for _, same in itertools.groupby(groups, lambda runs: runs.experiment)
-    ]
     caption = (
         "Sizes are diploids and times generations. In brackets: 95% intervals. † On a bound of its "
         "range. ‡ Not identified. Matching also fits mut_spread, the variation of the mutation rate, and its "
@@ -88,30 +97,7 @@ def estimates(groups: Sequence[Runs]) -> Drawn:
         f"{DEGENERATE_SHARE:.0%} of windows one class, and stalled if it accepts under {STALLED_BELOW:.0%} "
         "of its iterations. Published values are those of Wang et al. (2021)."
     )
-    return Drawn(caption, None, tuple(tables))
-
-
-def spread(groups: Sequence[Runs]) -> Drawn:
-    tables, tolerances = [], {}
-    for runs in groups:
-        each = list(map(numbers, runs.results))
-        values = {name: np.array([found[name] for found in each]) for name in each[0]}
-        tolerances[runs.name] = {name: TOLERANCE_SDS * row.std(ddof=1) for name, row in values.items()}
-        seeds = [f"Seed {result['provenance']['seed']}" for result in runs.results]
-        rows = [
-            [name, *map(float, (*row, row.std(ddof=1), tolerances[runs.name][name]))]
-            for name, row in values.items()
-        ]
-        tables.append(PrintedTable(runs.name, ["", *seeds, "Standard deviation", "Tolerance"], rows))
-    caption = f"`make verify` repeats seed 1 of each, and allows {TOLERANCE_SDS} standard deviations."
-    return Drawn(caption, None, tuple(tables), {"tolerances": tolerances})
-
-
-#: Values that only serve to draw the models legibly.
-_SKETCH = {
-    **{"N_anc": 14000, "N1": 9000, "N2": 6000, "N3": 12000},
-    **{"T_split": 3000, "T1": 3000, "T2": 1200, "growth": 0.001, "mig": 0.1},
-}
+    return Drawn(caption, None, _estimate_tables(groups))
 
 
 def _sketch(axes: Axes, model: Model) -> None:
@@ -120,18 +106,18 @@ def _sketch(axes: Axes, model: Model) -> None:
     values = model.defaults() | _SKETCH
     graph, sizes = model.graph(values), {values[name]: name for name in model.parameters if name[0] == "N"}
     leaves = [deme.name for deme in graph.demes if deme.end_time == 0]
-    places = {deme.name: 9000.0 * (len(leaves) - 1) for deme in graph.demes}
-    places |= {name: 18000.0 * index for index, name in enumerate(leaves)}
-    demesdraw.tubes(graph, ax=axes, positions=places, max_time=4500, seed=1, labels="xticks")
+    places = {deme.name: _SKETCH_SPACING * (len(leaves) - 1) / 2 for deme in graph.demes}
+    places |= {name: _SKETCH_SPACING * index for index, name in enumerate(leaves)}
+    demesdraw.tubes(graph, ax=axes, positions=places, max_time=_SKETCH_TIME, seed=1, labels="xticks")
     for deme in graph.demes:
         for epoch in deme.epochs:
             grows = epoch.start_size != epoch.end_size
             label = "growth" if grows else sizes.get(epoch.start_size, "")
-            middle = (min(epoch.start_time, 4500) + epoch.end_time) / 2
+            middle = (min(epoch.start_time, _SKETCH_TIME) + epoch.end_time) / 2
             axes.text(places[deme.name], middle, label, ha="center", va="center")
     times = {values[name]: name for name in model.parameters if name.startswith("T")}
     for pulse in graph.pulses:
-        axes.text(9000, pulse.time + 80, "mig", ha="center", va="bottom")
+        axes.text(_SKETCH_SPACING / 2, pulse.time + 80, "mig", ha="center", va="bottom")
         if pulse.time not in times:
             times[pulse.time] = f"{times[2 * pulse.time]} / 2"
     axes.set_yticks([0, *times], ["today", *times.values()])
@@ -139,9 +125,10 @@ def _sketch(axes: Axes, model: Model) -> None:
 
 
 def models(paths: Sequence[Path]) -> Drawn:
-    figure = new_figure(9.5, 3.4 * -(-len(paths) // 2))
+    rows = math.ceil(len(paths) / 2)
+    figure = new_figure(9.5, 3.4 * rows)
     for index, path in enumerate(paths, 1):
-        _sketch(figure.add_subplot(-(-len(paths) // 2), 2, index), read_model(path))
+        _sketch(figure.add_subplot(rows, 2, index), read_model(path))
     return Drawn(
         "Drawn from the model files, not to scale. The dashed orange arrow is the pulse for mig > 0.", figure
     )
@@ -154,7 +141,7 @@ def _accuracy_line(runs: Runs) -> str:
         for key, name in (("simulated", "on simulated"), ("overall", "overall"), ("held_out", "held out"))
     ]
     failed = failure(runs.result)
-    return "Accuracy " + ", ".join(parts) + (failed and f"; {failed.upper()} RUN")
+    return "Accuracy " + ", ".join(parts) + (f"; {failed.upper()} RUN" if failed else "")
 
 
 def annealing(groups: Sequence[Runs]) -> Drawn:
@@ -169,16 +156,16 @@ def annealing(groups: Sequence[Runs]) -> Drawn:
                 panels[name].plot(trace, color="0.75", linewidth=0.8, zorder=1)
         if name in runs.published.get("pg-gan", {}):
             panels[name].axhline(runs.published["pg-gan"][name], color=COLOURS[1], linestyle=":")
-    caption = (
-        "Green: the selected run." + " Grey: the others." * (len(runs.results) > 1) + " Dashed: the truth."
-    )
-    caption += " Dotted: the paper's estimate." * ("pg-gan" in runs.published)
-    return Drawn(f"{caption} {_accuracy_line(runs)}.", figure, (estimate_rows(groups),))
+    others = " Grey: the others." if len(runs.results) > 1 else ""
+    published = " Dotted: the paper's estimate." if "pg-gan" in runs.published else ""
+    caption = f"Green: the selected run.{others} Dashed: the truth.{published} {_accuracy_line(runs)}."
+    return Drawn(caption, figure, _estimate_tables(groups))
 
 
-def _heading(runs: Runs) -> str:
+def _add_heading(part: SubFigure, runs: Runs) -> None:
     title = f"{runs.who}, model {runs.result['model']}, {METHODS[runs.method]}"
-    return literal(title + (f"\n{_accuracy_line(runs)}" if runs.method == "anneal" else ""))
+    accuracy = f"\n{_accuracy_line(runs)}" if runs.method == "anneal" else ""
+    part.suptitle(literal(title + accuracy), fontweight="bold", fontsize="medium")
 
 
 def _data_name(runs: Runs) -> str:
@@ -190,7 +177,7 @@ def _block(part: SubFigure, runs: Runs) -> None:
     statistics = runs.statistics()
     stored = list(statistics["populations"])
     names = dict(zip(stored, runs.populations or stored, strict=True))
-    part.suptitle(_heading(runs), fontweight="bold", fontsize="medium")
+    _add_heading(part, runs)
     if len(names) == 1:
         fit_report.draw_population(part, statistics, stored[0], _data_name(runs))
         return
@@ -208,21 +195,20 @@ def _block(part: SubFigure, runs: Runs) -> None:
 def statistics(groups: Sequence[Runs]) -> Drawn:
     populations = len(groups[0].result["data"]["populations"])
     columns = min(2, len(groups)) if populations == 1 else 1
-    rows = -(-len(groups) // columns)
+    rows = math.ceil(len(groups) / columns)
     figure = new_figure(8.2 * columns * populations, rows * (4.8 if populations == 1 else 6.8))
     for part, runs in zip(figure.subfigures(rows, columns, squeeze=False).ravel(), groups, strict=False):
         _block(part, runs)
     caption = "Blue: the data. Orange: simulations under the estimates."
     if any(runs.method == "fastsimcoal" for runs in groups):
         caption += " fastsimcoal was not run: the estimates are the paper's, made on the whole genome."
-    by_experiment = itertools.groupby(groups, lambda runs: runs.experiment)
-    return Drawn(caption, figure, tuple(estimate_rows(list(same)) for _, same in by_experiment))
+    return Drawn(caption, figure, _estimate_tables(groups))
 
 
 def spectra(groups: Sequence[Runs]) -> Drawn:
     figure = new_figure(9.5, 3 * len(groups))
     for part, runs in zip(figure.subfigures(len(groups), 1, squeeze=False).ravel(), groups, strict=True):
-        part.suptitle(_heading(runs), fontweight="bold", fontsize="medium")
+        _add_heading(part, runs)
         populations = runs.statistics()["populations"]
         for axes, (name, own) in zip(part.subplots(1, len(populations)), populations.items(), strict=True):
             fit_report.draw_spectrum(axes, own["sfs"], _data_name(runs))
@@ -232,12 +218,7 @@ def spectra(groups: Sequence[Runs]) -> Drawn:
 
 
 def accuracies(groups: Sequence[Runs]) -> Drawn:
-    sides = {
-        "real": "on real",
-        "simulated": "on simulated",
-        "overall": "overall",
-        "held_out": "held-out blocks",
-    }
+    sides = dict(real="on real", simulated="on simulated", overall="overall", held_out="held-out blocks")
     panels = [[runs for runs in groups if (len(runs.populations) > 1) == split] for split in (False, True)]
     figure = new_figure(12, 4)
     both = figure.subplots(1, 2, sharey=True, width_ratios=list(map(len, panels)))
@@ -264,7 +245,7 @@ def errors(groups: Sequence[Runs]) -> Drawn:
     truth, published = groups[0].result["truth"], groups[0].published
     names = [name for name in groups[0].result["parameters"] if truth[name]]
     series: dict[str, list[dict[str, float]]] = {
-        f"{METHODS[runs.method]}, {len(runs.results)} seed{'s' * (len(runs.results) > 1)}": [
+        f"{METHODS[runs.method]}, {len(runs.results)} {'seeds' if len(runs.results) > 1 else 'seed'}": [
             {name: entry["estimate"] for name, entry in result["parameters"].items()}
             for result in runs.results
         ]
@@ -309,7 +290,8 @@ def intervals(groups: Sequence[Runs]) -> Drawn:
     for part, family in zip(parts, families, strict=True):
         names = list(annealed[family[0].experiment].result["parameters"])
         part.suptitle(f"Model {family[0].result['model']}", fontweight="bold", fontsize="medium")
-        for axes, name in zip(part.subplots(1, len(names), sharey=True), names, strict=True):
+        (panels,) = part.subplots(1, len(names), sharey=True, squeeze=False)
+        for axes, name in zip(panels, names, strict=True):
             for row, runs in enumerate(family):
                 entry = runs.result["parameters"][name]
                 axes.plot([entry["low"], entry["high"]], [row - 0.2] * 2, color=COLOURS[0])

@@ -28,6 +28,7 @@ from .storage import (
     fingerprint,
     is_intact,
     plain,
+    read_json,
     record_of,
     recorded,
     set_aside,
@@ -45,11 +46,9 @@ def read_result(folder: str | Path, expected_format: str | None = None) -> dict[
     """The `result.json` of a finished run."""
     path = user_path(folder) / "result.json"
     try:
-        result = json.loads(path.read_bytes())
+        result = read_json(path)
     except (FileNotFoundError, NotADirectoryError):
         raise PopgenError(f"{folder}: not a finished run: it has no result.json") from None
-    except ValueError as error:
-        raise PopgenError(f"{path}: not valid JSON ({error})") from None
     if not isinstance(result, dict) or not isinstance(result.get("provenance"), dict):
         raise PopgenError(f"{path}: not a result of popgen")
     if expected_format:

@@ -45,6 +45,11 @@ def atomic(path: Path) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
+def write_file(path: Path, content: str | bytes) -> None:
+    with atomic(path) as scratch:
+        scratch.write_bytes(content.encode() if isinstance(content, str) else content)
+
+
 def checksum(path: Path) -> str:
     """SHA-256 of a file, computed once a process while the file stays the same."""
     return _checksum(path.resolve(), file_stamp(path))
@@ -107,8 +112,7 @@ def recorded(path: Path) -> Iterator[Path]:
             digests.append(checksum(path))
         elif path.exists():
             set_aside(path)
-        with atomic(record_of(path)) as record:
-            record.write_text("\n".join([*digests, ""]), encoding="utf-8")
+        write_file(record_of(path), "\n".join([*digests, ""]))
 
 
 def plain(value: Any, *, path: Callable[[Path], str] = str) -> Any:
@@ -134,8 +138,17 @@ def json_text(value: Any) -> str:
 
 
 def write_json(path: Path, value: Any) -> None:
-    with atomic(path) as scratch:
-        scratch.write_text(json_text(value), encoding="utf-8")
+    write_file(path, json_text(value))
+
+
+def read_json(path: Path, expected_format: str | None = None) -> Any:
+    try:
+        stored = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise PopgenError(f"{path}: not valid JSON ({error})") from None
+    if expected_format:
+        check_format(path, stored.get("format") if isinstance(stored, dict) else None, expected_format)
+    return stored
 
 
 def check_format(path: Path, found: Any, expected: str) -> None:

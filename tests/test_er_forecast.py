@@ -14,6 +14,7 @@ import popgen
 from popgen import PopgenError, er_store, er_vae
 from popgen.er_baselines import WrightFisher
 from popgen.er_spec import ForecastSpec
+from popgen.paper_runs import Runs
 from popgen.paper_siekiera import FIGURES
 from popgen.report import png
 from popgen.runs import read_result
@@ -99,7 +100,7 @@ def test_exported_files_give_the_same_forecast(study, tmp_path, no_report):
 @pytest.mark.parametrize("name", FIGURES)
 def test_figures_read_run_folders(name, study):
     folder, results = study
-    figure, numbers = FIGURES[name]([folder / method for method in results])
+    _, figure, _, numbers = FIGURES[name]([Runs("er.all", [folder / method for method in results])])
     assert png(figure, 30).startswith(b"\x89PNG")
     scores = results["state-space"]["scores"]["truth"]
     ours, oracle = (scores[kind]["mean"]["others"]["estimate"] for kind in ("distance", "oracle"))

@@ -11,8 +11,7 @@ from click.testing import CliRunner
 from popgen import PopgenError
 from popgen.cli import paper
 from popgen.paper_plan import read_catalogue
-from popgen.paper_verify import adopt, altered, compare
-from popgen.paper_wang import TOLERANCE_SDS
+from popgen.paper_verify import TOLERANCE_SDS, adopt, altered, compare
 
 COMMITTED = ROOT / "paper"
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import popgen
+from popgen.paper_runs import Runs
 from popgen.paper_siekiera import comparison
 from popgen.runs import read_result
 from popgen.spec import BUNDLED
@@ -21,7 +22,7 @@ def run_all(folder, founders, noises):
         changes = {"simulate.targets": targets, "simulate.ld_noise": noise, "simulate.founders": founders}
         spec = BUNDLED / "specs/er/quick.yaml"
         popgen.forecast(spec, out=out, seed=SEED, cache=folder, overrides=changes | {"method": method})
-    (shares,) = comparison(list(runs.values()))[1]["simulated"].values()
+    (shares,) = comparison([Runs("er.all", list(runs.values()))]).numbers["simulated"].values()
     print(f"{founders} founders, shares of the oracle's gain:", shares)
     return runs, shares
 
