@@ -16,7 +16,7 @@ _HOMES = {
     "check": "checks",
     "compare": "fit_compare",
     "fit": "gan_fit",
-    "forecast": "er_forecast",
+    "forecast": "er_run",
     "simulate": "fit_export",
 }
 __all__ = ["PopgenError", "check", "compare", "fit", "forecast", "simulate"]

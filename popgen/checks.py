@@ -31,6 +31,6 @@ def check(
             from .gan_fit import check_fit
 
             return check_fit(spec, threads=threads, overrides=overrides, cache=folder)
-        from .er_forecast import check_forecast
+        from .er_run import check_forecast
 
         return check_forecast(spec, threads=threads, overrides=overrides, cache=folder)

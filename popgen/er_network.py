@@ -9,7 +9,7 @@ from keras import ops
 from .er_spec import Vae
 
 
-class Network(keras.Model):
+class VaeNetwork(keras.Model):
     """Reads stretches of SNPs of one replicate, and draws each SNP's next frequency.
 
     Inputs are `frequencies` (stretch, SNP, time), `present` (stretch, SNP), which is 0 beyond a contig's
@@ -101,7 +101,7 @@ class Network(keras.Model):
 class PerWindow(keras.Model):
     """A network run through its plain twin, for tests and benchmarks."""
 
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: VaeNetwork) -> None:
         super().__init__()
         self.network = network
         self.built = True

@@ -8,17 +8,24 @@ Inference keeps the first two moments of each step, with p (1 - p) taken from th
 Given the scale, the model is then linear and Gaussian, and the mixture is summed exactly.
 """
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import numba
 import numpy as np
-from scipy import special
+from scipy import special, stats
 
 from .er_data import FOUNDERS, Experiment
-from .er_kalman import evidence, smooth
 
 #: The size of selection that a forecast grants every SNP, as a share of the least that the data can show.
 HEDGE = 0.9
+#: Stretches of a contig whose disagreement gives the interval of its Ne.
+STRETCHES = 10
+#: Memories of selection that are tried, in training spans, and that which two time points get.
+MEMORIES, BLIND_MEMORY = (6, 2, 1, 0.5, 0.25, 0.1), 1
+#: `Prior.fade`, in training spans, if every SNP moves and if none does.
+FADE, LASTING = 3, 1000
 
 
 @dataclass(frozen=True)
@@ -225,3 +232,117 @@ class Observations:
             noise = diversity[:, None] * (1 / self.precision + extra_noise)
         response = between * (kept[:, 1:] + kept[:, :-1]) / 4
         return Series(self.times, self.observed, noise, drift, diversity, response)
+
+
+@numba.njit(cache=True, nogil=True, fastmath={"contract", "reassoc"})
+def evidence(observed: np.ndarray, noise: np.ndarray, drift: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """G, (SNP, time + 1, time + 1), and d such that -2 log likelihood = x G x + d, for x = (path, -1)."""
+    snps, replicates, times = observed.shape
+    gram, log_determinant = np.zeros((snps, times + 1, times + 1)), np.zeros(snps)
+    # The filter's estimate of `own`, and its innovation, are linear in x.
+    state, innovation = np.empty(times + 1), np.empty(times + 1)
+    for snp in range(snps):
+        for replicate in range(replicates):
+            state[:] = 0.0
+            variance = 0.0
+            for time in range(times):
+                variance += drift[snp, time]
+                total = variance + noise[snp, replicate, time]
+                if total == np.inf:
+                    continue
+                for i in range(times + 1):
+                    innovation[i] = -state[i]
+                innovation[time] += 1.0
+                innovation[times] += observed[snp, replicate, time]
+                for i in range(time + 2):
+                    row = i if i <= time else times
+                    weight = innovation[row] / total
+                    state[row] += variance * weight
+                    for j in range(times + 1):
+                        gram[snp, row, j] += weight * innovation[j]
+                log_determinant[snp] += math.log(total)
+                variance *= 1 - variance / total
+    return gram, log_determinant
+
+
+@numba.njit(cache=True, nogil=True, fastmath={"contract", "reassoc"})
+def smooth(
+    observed: np.ndarray, noise: np.ndarray, drift: np.ndarray, path: np.ndarray, covariance: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The mean and variance of path + own, given the data and the path's own posterior mean and covariance.
+
+    The third array, also (SNP, replicate, time), is the slope of the last mean in each value of the path.
+    """
+    snps, replicates, times = observed.shape
+    mean, variance, last_slope = np.empty(observed.shape), np.empty(observed.shape), np.empty(observed.shape)
+    state, own_variance = np.empty((times, times + 1)), np.empty(times)
+    for snp in range(snps):
+        for replicate in range(replicates):
+            current = 0.0
+            for time in range(times):
+                current += drift[snp, time]
+                gain = current / (current + noise[snp, replicate, time])
+                for i in range(times + 1):
+                    state[time, i] = (1 - gain) * state[time - 1, i] if time else 0.0
+                if gain > 0:
+                    state[time, time] -= gain
+                    state[time, times] += gain * observed[snp, replicate, time]
+                current = own_variance[time] = current * (1 - gain)
+            for time in range(times - 2, -1, -1):
+                ahead = own_variance[time] + drift[snp, time + 1]
+                gain = own_variance[time] / ahead
+                for i in range(times + 1):
+                    state[time, i] += gain * (state[time + 1, i] - state[time, i])
+                own_variance[time] += gain * gain * (own_variance[time + 1] - ahead)
+            for time in range(times):
+                state[time, time] += 1.0
+                value, uncertainty = state[time, times], own_variance[time]
+                for i in range(times):
+                    value += state[time, i] * path[snp, i]
+                    for j in range(times):
+                        uncertainty += state[time, i] * covariance[snp, i, j] * state[time, j]
+                mean[snp, replicate, time], variance[snp, replicate, time] = value, uncertainty
+                last_slope[snp, replicate, time] = state[times - 1, time]
+    return mean, variance, last_slope
+
+
+def learn_prior(series: Series, like: Prior | None = None) -> Prior:
+    """The mixture of scales under which the SNPs are likeliest, with the memory and fade of `like` if given.
+
+    Scales start at the standard error of s: weaker selection cannot be told from none.
+    """
+    scales = np.r_[0, np.quantile(series.constant_s()[1], 0.25) * 2.0 ** np.arange(7)]
+    span = series.times[-1]
+
+    def fit(memory: float, fade: float) -> tuple[Prior, np.ndarray]:
+        log_likelihood = series.log_likelihood_of_scales(Prior(scales, scales, memory, fade))
+        weights = _mixture(log_likelihood)
+        by_stretch = np.array_split(special.logsumexp(log_likelihood, 1, weights), 2 * STRETCHES)
+        return Prior(scales, weights, memory, fade), np.array([part.sum() for part in by_stretch])
+
+    if like:
+        return fit(like.memory, like.fade)[0]
+    if len(series.times) == 2:
+        return fit(span * BLIND_MEMORY, span * LASTING)[0]
+    lasting = _first_not_rejected([fit(span * memory, span * LASTING) for memory in MEMORIES])
+    # Where many SNPs move, most are hitchhikers far from their targets, which recombination will free.
+    fade = span * min(FADE / (1 - lasting[0].weights[0]), LASTING)
+    return _first_not_rejected([fit(lasting[0].memory, fade), lasting])[0]
+
+
+def _first_not_rejected(fits: list[tuple[Prior, np.ndarray]]) -> tuple[Prior, np.ndarray]:
+    """Of priors with their log likelihoods by stretch, the first that is not clearly behind the best."""
+    by_stretch = np.array([log_likelihood for _, log_likelihood in fits])
+    behind = by_stretch[by_stretch.sum(1).argmax()] - by_stretch
+    return fits[np.argmax(behind.mean(1) <= 1.5 * stats.sem(behind, 1) + 0.05)]
+
+
+def _mixture(log_likelihood: np.ndarray) -> np.ndarray:
+    """Weights by expectation-maximisation, leaning toward no selection as Stephens (2017) does."""
+    likelihood = special.softmax(log_likelihood, 1)
+    imagined = np.r_[10, np.full(likelihood.shape[1] - 1, 0.01)]
+    weights = np.full(len(imagined), 1 / len(imagined))
+    for _ in range(500):
+        counts = weights * ((1 / (likelihood @ weights)) @ likelihood) + imagined
+        weights = counts / counts.sum()
+    return weights

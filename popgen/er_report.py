@@ -7,10 +7,9 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from .er_data import BASES, Experiment, spread
-from .er_results import ne_caveat
+from .er_results import ne_caveat, read_rows
 from .er_simulate import Truth
 from .er_state_space import Scan
-from .er_store import read_rows
 from .report import COLOURS, Page, literal, new_figure
 
 GROUPS = {"targets": "Targets", "others": "No targets"}

@@ -1,24 +1,332 @@
-"""The default forecaster: the state-space model, learned across SNPs, with its selection scan."""
+"""The default forecaster: the state-space model of `er_posterior`, fitted across SNPs, and its scan.
+
+Ne and the noise beyond sampling come from all SNPs together. Linked SNPs add to each other's trajectories
+through `Neighbours`.
+"""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy import special, stats
+from scipy import optimize, special, stats
 
 from .compute import thread_map, track
-from .er_baselines import given_ne
-from .er_data import Estimator, Experiment, Forecaster, Frequencies, blocks, spread
-from .er_learn import affordable, learn_drift, learn_prior
-from .er_linkage import LearnedLd
+from .er_baselines import LARGEST_NE, given_ne
+from .er_data import FOUNDERS, Estimator, Experiment, Forecaster, Frequencies, blocks, spread
+from .er_ld import LearnedLd
 from .er_moments import project
-from .er_neighbours import WINDOW, learn_neighbours, signal_axes
-from .er_posterior import Posterior, Series
+from .er_posterior import STRETCHES, Observations, Posterior, Prior, Series, learn_prior
 from .er_spec import ForecastSpec
 
+#: A contig with fewer informative SNPs takes the whole genome's Ne, as do all but the largest contigs.
+LEAST_SNPS, MOST_CONTIGS = 200, 100
+#: The most drift, span / (2 Ne), that is searched: by then 99% of the diversity is gone.
+MOST_DRIFT = 5.0
+#: SNPs on each side that may be copied.
+WINDOW = 500
+#: A copy's correlation with its original, and the standard deviation between their starts' logits.
+LIKENESS, START_SD = 0.8, 0.25
+#: The prior odds of copying no neighbour.
+ALONE = 0.01
+#: The values of `Neighbours.reach` that are tried: LD that fades within the window, and LD that does not.
+REACHES = (10, 300)
+#: The least `Neighbours.variance_left`. Below it, intervals on simulated data were too narrow.
+LEAST_LEFT = 0.4
+#: Guides move an estimate by at most this many of its own standard deviations.
+FARTHEST = 1.5
+#: The weights that leave a SNP's own estimate as it is.
+_OWN = np.array([1.0, 0.0, 1.0, 0.0])
 #: The search for Ne stops within 0.3% of its optimum, so a value within this share of a bound lies on it.
 NEAR_BOUND = 0.01
+
+
+@dataclass(frozen=True)
+class Drift:
+    ne: np.ndarray
+    """(contig + 1, 3): the estimate and its 95% interval. The last row is the whole genome's."""
+    given: np.ndarray
+    """Whether each row of `ne` is the spec's value, and no estimate."""
+    searched: tuple[float, float]
+    """The least and the largest Ne that an estimate can be."""
+    own: np.ndarray
+    """Whether each contig's Ne is its own."""
+    extra_noise: float
+    head_start: float
+
+    def series(self, data: Experiment) -> Series:
+        return Observations(data).series(1 / (2 * self.ne[data.contig, 0]), self.extra_noise, self.head_start)
+
+
+def affordable(data: Experiment, snps: int) -> int:
+    """`snps`, or fewer for a design so large that each costs more than in the paper's."""
+    return int(np.clip(snps * 500 / (len(data.samples.replicates) * len(data.samples.times) ** 2), 50, snps))
+
+
+def learn_drift(data: Experiment, given: np.ndarray) -> Drift:
+    """Fit Ne to the differences between replicates, which shared selection does not touch.
+
+    With one replicate, all change counts as drift. `given` is each contig's Ne or NaN.
+    """
+    samples = data.samples
+    frequency = data.counts.sum(1, float) / np.maximum(data.depth.sum(1, float), 1)
+    common = np.abs(frequency - 0.5) <= max(0.4, np.quantile(np.abs(frequency - 0.5), 0.05))
+    rows = np.flatnonzero(common)
+    chosen = rows[spread(len(rows), affordable(data, 4000))]
+    everywhere, known = Observations(data[chosen]), given[data.contig[chosen]]
+    span = everywhere.times[-1]
+    # The parameter is the log of all the drift, span / (2 Ne).
+    limits = (np.log(span / (2 * LARGEST_NE)), np.log(MOST_DRIFT))
+    latest_start = 0 if FOUNDERS in samples.replicate else samples.times[0]
+    # Until a replicate is followed over two intervals, noise in its last sample cannot be told from drift.
+    noisiest = 20 * (np.bincount(samples.replicate[samples.time > 0]).max() > 1 or not np.isnan(known).any())
+
+    def cost(x: np.ndarray) -> float:
+        rate = np.where(np.isnan(known), np.exp(x[0]) / span, 1 / (2 * known))
+        return -everywhere.series(rate, x[1] / 100, x[2] * span).log_likelihood_of_drift().mean()
+
+    bounds = [limits, (0, noisiest), (0, latest_start / span)]
+    best = optimize.minimize(cost, [np.log(0.03), 0, 0], bounds=bounds, options={"ftol": 1e-7, "eps": 1e-5}).x
+    extra_noise, head_start = best[1] / 100, best[2] * span
+
+    def estimate(rows: np.ndarray) -> np.ndarray:
+        observations = Observations(data[rows[spread(len(rows), affordable(data, 10_000))]])
+
+        def likelihood(x: float) -> np.ndarray:
+            series = observations.series(np.exp(x) / span, extra_noise, head_start)
+            return series.log_likelihood_of_drift()
+
+        x = optimize.minimize_scalar(lambda x: -likelihood(x).sum(), bounds=limits, options={"xatol": 3e-3}).x
+        # Linked SNPs drift together, so the variance is the sandwich estimate over long stretches.
+        below, at, above = (likelihood(x + step) for step in (-0.1, 0, 0.1))
+        curvature = max((2 * at - below - above).sum() / 0.01, 1e-9)
+        scores = np.array([part.sum() for part in np.array_split((above - below) / 0.2, STRETCHES)])
+        error = np.sqrt(max(STRETCHES * scores.var(ddof=1), curvature)) / curvature
+        reach = stats.t.ppf(0.975, STRETCHES - 1) * error
+        return span / 2 / np.exp(np.clip([x, x + reach, x - reach], *limits))
+
+    # One value that is given for every contig is the genome's too.
+    is_given = np.r_[~np.isnan(given), (given == given[0]).all()]
+    ne = np.tile(np.full(3, given[0]) if is_given[-1] else estimate(rows), (len(given) + 1, 1))
+    edges = np.searchsorted(data.contig[rows], np.arange(len(given) + 1))
+    own = ~np.isnan(given)
+    ne[:-1][own] = given[own, None]
+    for contig in np.argsort(-np.diff(edges), kind="stable")[:MOST_CONTIGS]:
+        part = rows[edges[contig] : edges[contig + 1]]
+        if not own[contig] and len(part) >= min(LEAST_SNPS, len(rows)):
+            own[contig] = True
+            if len(part) < len(rows):
+                ne[contig] = estimate(part)
+    return Drift(ne, is_given, (span / (2 * MOST_DRIFT), LARGEST_NE), own, extra_noise, head_start)
+
+
+def signal_axes(series: Series, prior: Prior) -> tuple[np.ndarray, np.ndarray]:
+    """Axes of the scaled trajectories, (replicate * time, axis), along which the noise has variance 1 and
+    the true change is largest, and the variances of that change."""
+    replicates, diversity = series.observed.shape[1] - 1, series.diversity[:, :1]
+    noise = np.median(series.noise[:, :-1], 0) / np.median(diversity)
+    # Replicates share a sample of the founders through the start, which is projected out.
+    weight = noise.ravel() ** -0.5 + 1e-9
+    drifted = np.cumsum(np.median(series.drift / diversity, 0))
+    selected = prior.covariance(series.times) * (prior.weights @ prior.scales**2) * np.median(diversity) / 4
+    signal = np.kron(np.eye(replicates), np.minimum.outer(drifted, drifted))
+    signal += np.tile(selected, (replicates, replicates))
+    scaled = np.diag(weight) - np.outer(weight, weight**2) / (weight @ weight)
+    variances, axes = np.linalg.eigh(scaled @ signal @ scaled.T)
+    kept = slice(-int(np.clip((variances > 0.08).sum(), 1, 64)), None)
+    return scaled.T @ axes[:, kept], variances[kept]
+
+
+def level(series: Series) -> np.ndarray:
+    """Each SNP's frequency averaged over all its samples, (SNP, 1, 1)."""
+    weight = 1 / series.noise
+    return (weight * series.observed).sum((1, 2), keepdims=True) / (weight.sum((1, 2), keepdims=True) + 1e-9)
+
+
+def removable(series: Series, alone: Posterior) -> np.ndarray:
+    """The variance of the true frequencies less that of their level, of which guides know nothing."""
+    return np.maximum(alone.variance - 1 / ((1 / series.noise).sum((1, 2), keepdims=True) + 1e-9), 0)
+
+
+def scaled_changes(series: Series, alone: Posterior) -> np.ndarray:
+    """Observed frequencies about their level, over sqrt(p (1 - p)); the model fills the gaps."""
+    modelled = np.concatenate([alone.mean, alone.mean.mean(1, keepdims=True)], 1)
+    filled = np.where(np.isfinite(series.noise), series.observed, modelled)
+    return (filled - level(series)) / np.sqrt(series.diversity[:, :1, None])
+
+
+@dataclass(frozen=True)
+class Neighbours:
+    """A copying model of linked SNPs, and how far it is believed.
+
+    SNPs on the same haplotypes start at like frequencies and then move alike, or in mirror image. So each
+    is taken to copy one of its neighbours, or none. Their trajectories, averaged over the posterior of that
+    choice, are its guide: nearly the same path, with far less noise.
+    """
+
+    axes: np.ndarray
+    variances: np.ndarray
+    reach: float
+    """The prior of copying the SNP d places away falls as 1 / (d + reach)."""
+    prior: Prior
+    drift_share: float = 1.0
+    """The guides' own prior of s, and their drift as a share of a single SNP's."""
+    weights: tuple[float, ...] = (1, 0, 1, 0)
+    """Of the SNP's own estimate and its guide's: in the replicates' mean, and then in their differences."""
+    variance_left: float = 1.0
+    """The share of `removable` that guides leave."""
+
+    def guide(self, series: Series, alone: Posterior, contig: np.ndarray) -> Series:
+        """The guides of consecutive SNPs, as if they were those SNPs' data."""
+        changes = scaled_changes(series, alone).astype(np.float32)
+        flat = changes.reshape(len(changes), -1)
+        seen = changes[:, :-1].reshape(len(changes), -1) @ self.axes.astype(np.float32)
+        start = special.logit(np.clip(alone.mean[:, :, 0].mean(1), 0.01, 0.99)) / START_SD
+        kept = self.variances / (1 + self.variances)
+        apart, copied = 1 + self.variances * (1 - LIKENESS**2 * kept), LIKENESS * kept * seen
+        # Log likelihoods are sums of a term of the focal SNP, one of the neighbour, and a product of the two.
+        focal = np.column_stack([seen / apart, start]).astype(np.float32)
+        other = np.column_stack([copied, start]).astype(np.float32)
+        of_focal, of_other = (
+            (-(start**2) / 2).astype(np.float32),
+            -((copied**2 / apart).sum(1) + start**2) / 2,
+        )
+        of_other = of_other.astype(np.float32)
+        by_itself = (
+            seen**2 * (1 / apart - 1 / (1 + self.variances)) + np.log(apart / (1 + self.variances))
+        ) / 2
+        by_itself = (by_itself.sum(1) + np.log(ALONE)).astype(np.float32)
+
+        tile = 128
+        distance = np.abs(np.arange(-WINDOW, WINDOW + tile) - np.arange(tile)[:, None])
+        near = ((distance > 0) & (distance <= WINDOW)) / (distance + self.reach)
+        near = (near / near[0].sum()).astype(np.float32)
+        guide, share = np.empty_like(flat), np.empty(len(flat))
+        for rows in blocks(len(flat), tile):
+            around = slice(max(rows.start - WINDOW, 0), min(rows.stop + WINDOW, len(flat)))
+            offset = around.start - rows.start + WINDOW
+            odds = near[: rows.stop - rows.start, offset : offset + around.stop - around.start]
+            if contig[around.start] != contig[around.stop - 1]:
+                odds = odds * (contig[rows, None] == contig[around])
+            product = focal[rows] @ other[around].T
+            size = np.abs(product)
+            fit = size + of_other[around] + of_focal[rows, None]
+            top = np.maximum(np.max(fit, 1, where=odds > 0, initial=-np.inf), by_itself[rows])
+            # The likelier of the two orientations, and the other one relative to it.
+            likelier = np.exp(np.clip(fit - top[:, None], -30, 0)) * odds
+            opposite = likelier * np.exp(-2 * np.minimum(size, 15))
+            own = np.exp(np.maximum(by_itself[rows] - top, -30))
+            total = (likelier + opposite).sum(1) + own
+            weights = np.copysign(likelier - opposite, product)
+            guide[rows] = (weights @ flat[around] + own[:, None] * flat[rows]) / total[:, None]
+            share[rows] = (np.vecdot(weights, weights) + own**2) / total**2
+        observed = level(series) + guide.reshape(changes.shape) * np.sqrt(series.diversity[:, :1, None])
+        noise = series.noise * np.maximum(share, 0.03)[:, None, None]
+        return replace(series, observed=observed, noise=noise, drift=series.drift * self.drift_share)
+
+    def combine(self, series: Series, alone: Posterior, guided: Posterior) -> Posterior:
+        """One posterior from the SNPs' own and that of their guides."""
+        # A negative own weight takes out the noise that a guide shares with its SNP. In a trend it would
+        # turn a selected SNP's own signal against it. The priors have shrunk both trends already.
+        both = sum(self.weights[:2])
+        share = np.clip(self.weights[1] / max(both, 1e-9), 0, 1)
+        mean = level(series) + terms(series, alone.mean, guided.mean) @ np.array(self.weights)
+        reach = FARTHEST * np.sqrt(alone.variance)
+        return replace(
+            alone,
+            mean=np.clip(mean, alone.mean - reach, alone.mean + reach),
+            variance=alone.variance - (1 - self.variance_left) * removable(series, alone),
+            ahead=max(both, 1) * ((1 - share) * alone.ahead + share * guided.ahead),
+            # A guide is surer of its own trend than of the SNP's, so its variance counts half.
+            ahead_variance=(1 - share / 2) * alone.ahead_variance + share / 2 * guided.ahead_variance,
+            covariance=(1 - share) * alone.covariance + share * guided.covariance,
+        )
+
+
+def terms(series: Series, own: np.ndarray, theirs: np.ndarray) -> np.ndarray:
+    """What `Neighbours.weights` multiply, on a last axis, for two estimates (SNP, replicate, time)."""
+    means = [values.mean(1, keepdims=True) for values in (own, theirs)]
+    shared = (np.broadcast_to(mean - level(series), own.shape) for mean in means)
+    return np.stack([*shared, own - means[0], theirs - means[1]], -1)
+
+
+def stretches(data: Experiment, snps: int) -> tuple[np.ndarray, np.ndarray]:
+    """About `snps` rows in long runs spread over the genome, and numbers that part runs and contigs."""
+    length = min(4 * WINDOW, snps, len(data))
+    starts = np.linspace(0, len(data) - length, -(-min(snps, len(data)) // length)).astype(int)
+    rows = np.unique(starts[:, None] + np.arange(length))
+    return rows, np.cumsum((np.diff(rows, prepend=-1) > 1) | (np.diff(data.contig[rows], prepend=0) > 0))
+
+
+def learn_neighbours(
+    data: Experiment, drift: Drift, prior: Prior
+) -> tuple[Neighbours | None, dict[str, Any]]:
+    """Forecast the last training generation from the others, with guides and without, to weigh the two.
+
+    Nearby SNPs share reads and pooled individuals, so their agreement alone would prove nothing. Returns no
+    neighbours unless they clearly help, and an account of the trial.
+    """
+    if len(data.samples.times) < 3 or len(data) < 5 * STRETCHES:
+        return None, {"used": False}
+    rows, contig = stretches(data, affordable(data, 20_000))
+    whole, earlier = drift.series(data[rows]), drift.series(data[rows].split(data.samples.times[-2])[0])
+    last, target = whole.times[-1:], whole.observed[:, :-1, -1:] - level(earlier)
+    alone = earlier.posterior(prior, last)
+    # Errors count in units of what sampling and drift would leave.
+    variance = whole.noise[:, :-1, -1:] + whole.drift[:, None, -1:] + alone.variance[..., -1:]
+    weight = variance**-0.5
+
+    def ahead(posterior: Posterior) -> np.ndarray:
+        return posterior.mean[..., -1:] + (posterior.ahead * earlier.diversity[:, -1:] / 2)[:, None]
+
+    trials = []
+    for reach in REACHES:
+        trial = Neighbours(*signal_axes(earlier, prior), reach, prior)
+        guide = trial.guide(earlier, alone, contig)
+        trial = _with_own_prior(trial, guide)
+        guided = replace(guide, drift=guide.drift * trial.drift_share).posterior(trial.prior, last)
+        x, y = terms(earlier, ahead(alone), ahead(guided)) * weight[..., None], target * weight
+        weights, error = _cross_validated(x, y)
+        trials.append((error, replace(trial, weights=tuple(weights))))
+    error, best = min(trials, key=lambda trial: trial[0].sum())
+    unaided = _cross_validated(x * _OWN, y)[1]
+    gain = min(unaided, _by_stretch((y - x @ _OWN) ** 2), key=np.sum) - error
+    account = {"used": bool(gain.mean() > 2 * stats.sem(gain)), "gain": gain.sum() / (gain + error).sum()}
+    if not account["used"]:
+        return None, account
+    left = max(1 - gain.sum() / ((removable(earlier, alone)[..., -1:] / variance).sum() + 1e-9), LEAST_LEFT)
+    best = Neighbours(*signal_axes(whole, prior), best.reach, prior, 1.0, best.weights, left)
+    best = _with_own_prior(best, best.guide(whole, whole.posterior(prior, last + 1), contig))
+    return best, account | {"reach": best.reach, "weights": best.weights, "variance_left": left}
+
+
+def _with_own_prior(neighbours: Neighbours, guide: Series) -> Neighbours:
+    """Guides hold only the drift that neighbours share, so they show selection more sharply."""
+    guide = guide[spread(len(guide.drift), 3000)]
+
+    def cost(share: float) -> float:
+        return -replace(guide, drift=guide.drift * share).log_likelihood_of_drift().sum()
+
+    share = optimize.minimize_scalar(cost, bounds=(0.2, 1), options={"xatol": 0.03}).x
+    prior = learn_prior(replace(guide, drift=guide.drift * share), neighbours.prior)
+    return replace(neighbours, prior=prior, drift_share=share)
+
+
+def _by_stretch(values: np.ndarray) -> np.ndarray:
+    return np.array([part.sum() for part in np.array_split(values, STRETCHES)])
+
+
+def _cross_validated(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Least-squares weights, drawn toward the SNP's own estimate, and each stretch's squared error under
+    the weights of the other stretches."""
+    rest = np.concatenate([x, (y - x @ _OWN)[..., None]], -1)
+    grams = np.array(
+        [part.reshape(-1, 5).T @ part.reshape(-1, 5) for part in np.array_split(rest, STRETCHES)]
+    )
+    fitted = np.concatenate([grams.sum(0) - grams, grams.sum(0, keepdims=True)])
+    change = np.linalg.solve(fitted[:, :4, :4] + 10 * np.eye(4), fitted[:, :4, 4:])[..., 0]
+    signed = np.column_stack([change[:-1], -np.ones(STRETCHES)])
+    return _OWN + change[-1], np.vecdot(signed, np.matvec(grams, signed))
 
 
 @dataclass(frozen=True)

@@ -63,9 +63,9 @@ class VaeForecaster(Forecaster):
         affordable = math.ceil(budget / (self.shrink * self.spec.batch))
         self.steps = min(self.spec.steps, max(self.spec.least_steps, affordable))
         with load_keras().device(f"{self.device}:0"):
-            from .er_network import Network, compile_for_training
+            from .er_network import VaeNetwork, compile_for_training
 
-            self.network = Network(self.spec, self.time_batch, spec.method == "vae", run.rng(1))
+            self.network = VaeNetwork(self.spec, self.time_batch, spec.method == "vae", run.rng(1))
             compile_for_training(self.network, self.spec)
             self.halo = self.network.halo
             self.line = line_up(data.contig, self.halo)

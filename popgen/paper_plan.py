@@ -372,7 +372,7 @@ class _JobMaker:
         elif "model" in read_spec(source):
             kind, command, module = FitSpec, "fit", "gan_fit"
         else:
-            kind, command, module = ForecastSpec, "forecast", "er_forecast"
+            kind, command, module = ForecastSpec, "forecast", "er_run"
         jobs, code = [], code_digest(module)
         for values in itertools.product(*grid.values()):
             spec = load_spec(kind, source, changes | rule.set | dict(zip(grid, values, strict=True)))

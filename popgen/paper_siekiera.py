@@ -12,8 +12,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from .er_forecast import FORMAT
 from .er_report import GROUPS, LD_NAMES
+from .er_run import FORMAT
 from .errors import PopgenError
 from .paper_runs import Drawn, Runs
 from .report import COLOURS, literal, new_figure

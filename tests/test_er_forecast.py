@@ -11,7 +11,7 @@ from er_experiments import as_files, design_rows, unlinked, write_rows
 from test_docs import key_rows
 
 import popgen
-from popgen import PopgenError, er_store, er_vae
+from popgen import PopgenError, er_results, er_vae
 from popgen.er_baselines import WrightFisher
 from popgen.er_spec import ForecastSpec
 from popgen.paper_runs import Runs
@@ -227,7 +227,7 @@ def test_what_was_read_and_what_went_unused_is_named(tmp_path):
         assert named in page and named in " ".join(found["notes"])
 
 
-@pytest.mark.parametrize("step", ["er_report.write_report", "er_forecast.score", "er_forecast.linkage"])
+@pytest.mark.parametrize("step", ["er_report.write_report", "er_run.score", "er_run.linkage"])
 def test_a_failed_later_step_does_not_cost_the_forecast(step, tmp_path, monkeypatch, no_report):
     monkeypatch.setattr(f"popgen.{step}", lambda *_: 1 / 0)
     spec = {"data": as_files(tmp_path, unlinked(5, snps=40)[0]), "method": "no-change"}
@@ -295,7 +295,7 @@ def test_very_few_snps(snps, tmp_path):
 )
 def test_an_interrupted_run_resumes(method, owner, step, calls, tmp_path, monkeypatch, no_report):
     monkeypatch.setattr(er_vae, "CHECKPOINT_STEPS", 25)
-    monkeypatch.setattr(er_store, "CHECKPOINT_SECONDS", -1)
+    monkeypatch.setattr(er_results, "CHECKPOINT_SECONDS", -1)
     monkeypatch.setattr(WrightFisher, "block", 30)
     spec = {"data": as_files(tmp_path, unlinked(8, snps=100)[0]), "method": method, "vae": TINY_VAE}
     popgen.forecast(spec, out=tmp_path / "whole")

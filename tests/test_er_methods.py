@@ -7,7 +7,7 @@ import pytest
 from er_experiments import unlinked
 from scipy import optimize, special, stats
 
-from popgen import er_neighbours
+from popgen import er_state_space
 from popgen.compute import load_keras
 from popgen.er_baselines import WrightFisher, consensus, estimate_ne, estimate_s, simulate_wright_fisher
 from popgen.er_data import FOUNDERS, Frequencies
@@ -156,26 +156,26 @@ def test_the_kalman_posterior_agrees_with_one_dense_normal_distribution():
 
 
 def test_guides_agree_with_a_sum_over_neighbours(monkeypatch):
-    monkeypatch.setattr(er_neighbours, "WINDOW", 40)
+    monkeypatch.setattr(er_state_space, "WINDOW", 40)
     series, contig = awkward_series(300), np.arange(300) // 170
     alone = series.posterior(PRIOR, np.array([30.0]))
-    axes, variances = er_neighbours.signal_axes(series, PRIOR)
-    found = er_neighbours.Neighbours(axes, variances, 10, PRIOR).guide(series, alone, contig)
-    changes = er_neighbours.scaled_changes(series, alone)
+    axes, variances = er_state_space.signal_axes(series, PRIOR)
+    found = er_state_space.Neighbours(axes, variances, 10, PRIOR).guide(series, alone, contig)
+    changes = er_state_space.scaled_changes(series, alone)
     seen = changes[:, :-1].reshape(300, -1) @ axes
     start = special.logit(np.clip(alone.mean[..., 0].mean(1), 0.01, 0.99))
-    copied = er_neighbours.LIKENESS * variances / (1 + variances)
-    apart = np.sqrt(1 + variances * (1 - er_neighbours.LIKENESS * copied))
+    copied = er_state_space.LIKENESS * variances / (1 + variances)
+    apart = np.sqrt(1 + variances * (1 - er_state_space.LIKENESS * copied))
     for snp in (0, 127, 128, 169, 170, 299):
-        total = er_neighbours.ALONE * stats.norm.pdf(seen[snp], 0, np.sqrt(1 + variances)).prod()
+        total = er_state_space.ALONE * stats.norm.pdf(seen[snp], 0, np.sqrt(1 + variances)).prod()
         guide = total * changes[snp]
         for other in np.flatnonzero((contig == contig[snp]) & (np.abs(np.arange(300) - snp) <= 40)):
             for sign in (1, -1) * int(other != snp):
                 weight = 1 / (abs(other - snp) + 10) / (2 / np.arange(11, 51)).sum()
-                weight *= np.exp(-(((start[snp] - sign * start[other]) / er_neighbours.START_SD) ** 2) / 2)
+                weight *= np.exp(-(((start[snp] - sign * start[other]) / er_state_space.START_SD) ** 2) / 2)
                 weight *= stats.norm.pdf(seen[snp], sign * copied * seen[other], apart).prod()
                 total, guide = total + weight, guide + weight * sign * changes[other]
-        expected = er_neighbours.level(series)[snp] + guide / total * np.sqrt(series.diversity[snp, 0])
+        expected = er_state_space.level(series)[snp] + guide / total * np.sqrt(series.diversity[snp, 0])
         assert found.observed[snp] == pytest.approx(expected, abs=1e-4)
 
 
@@ -207,10 +207,10 @@ def test_filtered_spearman_agrees_with_scipy_under_ties():
 
 def test_banded_attention_agrees_with_one_window_at_a_time():
     keras = load_keras()
-    from popgen.er_network import Network
+    from popgen.er_network import VaeNetwork
 
     rng = np.random.default_rng(11)
-    network = Network(Vae(), 6, True, rng)
+    network = VaeNetwork(Vae(), 6, True, rng)
     rows = np.pad(line_up(np.repeat([0, 1], [130, 70]), 50), (50, 0), constant_values=-1)
     frequencies, present = rng.random((350, 6), np.float32), (rows >= 0).astype(np.float32)
     noise = rng.standard_normal((250, 10), np.float32)

@@ -8,8 +8,8 @@ from er_experiments import as_files, design_rows, unlinked, write_rows
 from saved_tables import WAYS, write_workbook
 
 from popgen import PopgenError, er_sync
+from popgen.er_counts import Reads
 from popgen.er_data import BASES, FOUNDERS, neighbours_of
-from popgen.er_prepare import Reads
 from popgen.er_spec import Data
 from popgen.er_sync import SyncFile
 

@@ -4,10 +4,17 @@ from scipy import special
 
 from popgen import PopgenError
 from popgen.compute import using_threads
-from popgen.er_breeding import allele_counts, breed, hand_down_plain
 from popgen.er_data import neighbours_of
-from popgen.er_founders import make_founders
-from popgen.er_simulate import breeding_rules, choose_targets, pool_seq, simulate_experiment
+from popgen.er_simulate import (
+    allele_counts,
+    breed,
+    breeding_rules,
+    choose_targets,
+    hand_down_plain,
+    make_founders,
+    pool_seq,
+    simulate_experiment,
+)
 from popgen.er_spec import Simulate
 
 SMALL = {"snps": 2500, "individuals": 60, "pool_individuals": 30, "replicates": 2, "generations": [0, 3, 8]}

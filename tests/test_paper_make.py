@@ -100,7 +100,7 @@ def test_a_changed_spec_reruns_only_what_depends_on_it(checkout):
     [
         ("sim_coalescent", {"im.anneal", "im.moments", "im.match"}),
         ("paper_peers", {"im.moments"}),
-        ("er_kalman", {"er-one.wright-fisher", "er-one.state-space"}),
+        ("er_posterior", {"er-one.wright-fisher", "er-one.state-space"}),
         ("paper_wang", set()),
     ],
 )

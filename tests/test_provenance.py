@@ -72,7 +72,7 @@ def test_dependencies_are_those_that_pythons_parser_finds():
         assert dependencies(module) == expected
 
 
-@pytest.mark.parametrize("module", ["sim_coalescent", "gan_numba", "genome_prepare", "er_prepare"])
+@pytest.mark.parametrize("module", ["sim_coalescent", "gan_numba", "genome_prepare", "er_counts"])
 def test_editing_a_report_recompiles_and_rereads_nothing(module):
     assert not [name for name in dependencies(module) if "report" in name]
 

@@ -13,8 +13,8 @@ import numpy as np
 
 from popgen.compute import load_keras, using_threads
 from popgen.er_data import Frequencies, blocks, spread
-from popgen.er_forecast import Plan
 from popgen.er_moments import interval
+from popgen.er_run import ForecastPlan
 from popgen.er_scores import against_reads, against_truth
 from popgen.er_spec import ForecastSpec
 from popgen.er_state_space import StateSpaceForecaster
@@ -122,7 +122,7 @@ def state_space(data, generations, rows, neighbours):
 
 def compare(name, spec, cache):
     print(name, flush=True)
-    plan = Plan(spec)
+    plan = ForecastPlan(spec)
     data, truth, _ = plan.load(cache)
     training, held_out = data.split(plan.train_until)
     rows = np.r_[truth.targets, truth.others] if truth else spread(len(data), 20_000)

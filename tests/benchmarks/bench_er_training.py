@@ -44,10 +44,10 @@ def main():
     options, spec = parser.parse_args(), Vae()
     with using_threads(options.threads):
         load_keras()
-        from popgen.er_network import Network, PerWindow
+        from popgen.er_network import PerWindow, VaeNetwork
 
         def network():
-            return Network(spec, TIMES, True, np.random.default_rng(1))
+            return VaeNetwork(spec, TIMES, True, np.random.default_rng(1))
 
         twin = {
             batch: rate(PerWindow(network()), batch, 2 * spec.window + 1, 1, options.seconds)

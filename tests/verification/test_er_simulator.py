@@ -9,9 +9,7 @@ import pytest
 from er_experiments import unlinked
 
 from popgen.er_baselines import estimate_ne, estimate_s, mean_ne
-from popgen.er_breeding import Breeding, allele_counts, breed
-from popgen.er_founders import Founders
-from popgen.er_simulate import simulate_experiment
+from popgen.er_simulate import Breeding, Founders, allele_counts, breed, simulate_experiment
 from popgen.er_spec import Simulate
 
 SLIM = shutil.which(os.environ.get("SLIM", "slim"))

@@ -9,8 +9,8 @@ import numpy as np
 
 from .compute import thread_count, using_threads
 from .er_baselines import NoChange, WrightFisher, estimate_ne, estimate_s, given_ne, mean_ne
+from .er_counts import Reads
 from .er_data import Experiment, Forecaster, Samples
-from .er_prepare import Reads
 from .er_results import (
     describe_data,
     describe_estimates,
@@ -20,11 +20,11 @@ from .er_results import (
     score,
     selection,
     summary,
+    write_forecast,
 )
 from .er_simulate import Truth, load_simulated, samples_of
 from .er_spec import ForecastSpec
 from .er_state_space import StateSpaceForecaster
-from .er_store import write_forecast
 from .er_vae import VaeForecaster, require_even_spacing
 from .errors import PopgenError
 from .runs import Run, dispensable, open_run
@@ -38,7 +38,7 @@ OUTPUTS = ("forecast.h5", "report.html", "selection.tsv", "ld.tsv")
 EXPORTS = ("reads.sync.gz", "design.tsv", "targets.tsv")
 
 
-class Plan:
+class ForecastPlan:
     """The generations of a run, settled from the spec and the design before any long work."""
 
     def __init__(self, spec: ForecastSpec) -> None:
@@ -113,7 +113,7 @@ def forecast(
     resumes, and a finished one is returned as it is unless `force` is set.
     """
     settings = load_spec(ForecastSpec, spec, overrides, seed)
-    plan = Plan(settings)
+    plan = ForecastPlan(settings)
     outputs = OUTPUTS + (EXPORTS if settings.simulate and settings.simulate.export else ())
     with (
         using_threads(threads),
@@ -122,7 +122,7 @@ def forecast(
         return run.finished or run.finish(_work(plan, run))
 
 
-def _work(plan: Plan, run: Run) -> dict[str, Any]:
+def _work(plan: ForecastPlan, run: Run) -> dict[str, Any]:
     spec = plan.spec
     data, truth, account = plan.load(run.cache)
     training, held_out = data.split(plan.train_until)
@@ -168,7 +168,7 @@ def check_forecast(
 ) -> dict[str, Any]:
     """Validate a spec and read its data. A simulation is described, not run."""
     settings = load_spec(ForecastSpec, spec, overrides)
-    plan = Plan(settings)
+    plan = ForecastPlan(settings)
     with using_threads(threads):
         if made := settings.simulate:
             account = {
@@ -184,7 +184,7 @@ def check_forecast(
     return {"data": account, "notes": notes_on(settings, account), "expected_seconds": seconds}
 
 
-def _expected_seconds(plan: Plan, account: dict[str, Any]) -> float:
+def _expected_seconds(plan: ForecastPlan, account: dict[str, Any]) -> float:
     """From costs measured on one core of a 2024 server, once Numba has compiled."""
     spec, series = plan.spec, account["snps"] * len(account["replicates"])
     work = series * 1e-7 * (3 * len(plan.generations) + len(plan.training)) + account["snps"] * 1e-5
