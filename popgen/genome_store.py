@@ -131,6 +131,11 @@ def word_count(haplotypes: int) -> int:
     return -(-haplotypes // 64)
 
 
+def ploidy_of(counts: Iterable[int]) -> int:
+    """Haplotypes pair up as diploid individuals, unless some population has an odd count of them."""
+    return 1 if any(count % 2 for count in counts) else 2
+
+
 def _without_phase(alleles: np.ndarray) -> np.ndarray:
     first, second = alleles & EVEN_BITS, (alleles >> 1) & EVEN_BITS
     return (first & second) | ((first | second) << 1)
@@ -205,7 +210,7 @@ def write_genome(
     in the order given. Sites that do not segregate are dropped.
     """
     haplotypes = sum(populations.values())
-    ploidy = 1 if any(count % 2 for count in populations.values()) else 2
+    ploidy = ploidy_of(populations.values())
     names: list[str] = []
     snps, segments, records = [], [], 0
     with atomic(path) as scratch, Spool(path.parent, word_count(haplotypes)) as spool:
