@@ -21,6 +21,10 @@ from .storage import atomic, read_json, write_file, write_json
 AUTOSOME_BASES = 2.88e9
 #: Wang et al. select among this many runs; the experiments of Siekiera et al. have this many SNPs.
 _PUBLISHED_RUNS, _PUBLISHED_SNPS = 10, 910_880
+#: Wide figures lose resolution, so that the committed files stay small.
+_MAX_DPI, _MAX_PIXELS = 110, 1900
+#: Characters of one-point text in an inch, by which captions are wrapped.
+_CHARACTERS_PER_INCH = 118
 
 DRAWINGS: dict[str, Callable[[Sequence[Runs]], Drawn]] = {
     "accuracies": paper_wang.accuracies,
@@ -87,10 +91,11 @@ def _stamp(groups: Sequence[Runs]) -> list[str]:
 def _stamped(figure: Figure, title: str, footer: list[str], stand_in: bool) -> bytes:
     """The figure under its title and over its caption and stamp, so that every copy has them."""
     width = figure.get_figwidth()
-    dpi, colour = min(110, int(1900 / width)), "#B00020" if stand_in else "black"
+    dpi, colour = min(_MAX_DPI, int(_MAX_PIXELS / width)), "#B00020" if stand_in else "black"
 
     def band(lines: list[str], size: float, **style: Any) -> Figure:
-        wrapped = [part for line in lines for part in textwrap.wrap(line, int(118 * width / size))]
+        columns = int(_CHARACTERS_PER_INCH * width / size)
+        wrapped = [part for line in lines for part in textwrap.wrap(line, columns)]
         strip = Figure((width, size * (1 + 1.3 * len(wrapped)) / 72))
         strip.text(0.01, 0.5, literal("\n".join(wrapped)), va="center", color=colour, fontsize=size, **style)
         return strip

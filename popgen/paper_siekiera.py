@@ -33,6 +33,8 @@ STATISTICS = {"mean": "Mean", "sd": "Standard deviation"}
 _GROUP_WIDTH = 0.8
 #: Whiskers, box and median, as in the quantiles that a simulated run stores.
 _BOX = {"whislo": 0.05, "q1": 0.25, "med": 0.5, "q3": 0.75, "whishi": 0.95}
+#: The panels of Figure 4, by their key in the numbers.
+_CASES = {f"{statistic}, {group}": (statistic, group) for statistic in STATISTICS for group in GROUPS}
 #: The paper prints no values for its figures, only these in its text.
 PUBLISHED = {"targets_vae_better_tied_worse": [3, 2, 7], "w_better": 3, "filter_gain": 0.146}
 
@@ -99,10 +101,10 @@ def figure_1(runs: Sequence[Runs]) -> Drawn:
     return Drawn("", figure, numbers={"offset": shown["offset"], "change": change})
 
 
-def _quantiles(result: Result, key: str, group: str) -> np.ndarray | list[float]:
+def _quantiles(result: Result, key: str, group: str) -> np.ndarray:
     if key == "ne":
         return np.nanquantile(np.array(result["pool_seq"]["ne_by_replicate"], float), list(_BOX.values()))
-    return (result["simulation"] if group == "all" else result["simulation"][group])[key]
+    return np.array((result["simulation"] if group == "all" else result["simulation"][group])[key])
 
 
 def figure_3(runs: Sequence[Runs]) -> Drawn:
@@ -155,8 +157,8 @@ def figure_4(runs: Sequence[Runs]) -> Drawn:
         raise PopgenError("this figure needs one method to have run on every data set")
     figure = new_figure(11, 7)
     values: dict[str, Any] = {}
-    cases = [(statistic, group) for statistic in STATISTICS for group in GROUPS]
-    for axes, letter, (statistic, group) in zip(figure.subplots(2, 2).ravel(), "ABCD", cases, strict=True):
+    panels = figure.subplots(2, 2).ravel()
+    for axes, letter, (statistic, group) in zip(panels, "ABCD", _CASES.values(), strict=True):
         found = values[f"{statistic}, {group}"] = {}
         for index, method in enumerate(methods):
             mean, reach = np.array([_distance(_of(rs, method), statistic, group) for rs in sets.values()]).T
@@ -236,11 +238,10 @@ def _against_oracle(results: list[Result]) -> dict[str, dict[str, float]]:
     for method, own in by_method.items():
         own = [result for result in own if data_of(result) in paired]
         found[method] = {
-            f"{statistic}, {group}": _distance(own, statistic, group)[0]
-            / _distance(own, statistic, group, "oracle")[0]
-            for statistic in STATISTICS
-            for group in GROUPS
-        } | {"coverage": np.mean([result["scores"]["truth"]["coverage"] for result in own]), "runs": len(own)}
+            key: _distance(own, *case)[0] / _distance(own, *case, "oracle")[0] for key, case in _CASES.items()
+        }
+        coverage = np.mean([result["scores"]["truth"]["coverage"] for result in own])
+        found[method] |= {"coverage": coverage, "runs": len(own)}
     return found
 
 
@@ -259,6 +260,12 @@ def _percent_bars(axes: Axes, cases: dict[str, dict[str, float]], title: str) ->
     axes.margins(y=0.1)
 
 
+def _coverage_bars(axes: Axes, cases: dict[str, dict[str, Any]], what: str) -> None:
+    shares = {case: {method: own["coverage"] for method, own in of.items()} for case, of in cases.items()}
+    _percent_bars(axes, shares, f"{what} in the 90% interval (%)")
+    axes.axhline(90, color="black", linestyle=":", linewidth=0.7)
+
+
 def comparison(runs: Sequence[Runs]) -> Drawn:
     """Every method against the oracle on simulations, and on held-out reads of real experiments.
 
@@ -270,28 +277,19 @@ def comparison(runs: Sequence[Runs]) -> Drawn:
         if made := result["provenance"]["spec"]["simulate"]:
             groups[f"{made['founders']} founders, {made['snps']:,} simulated SNPs"].append(result)
         else:
-            scores = result["scores"]
-            real[result["label"]] |= {
-                result["method"]: scores["reads"],
-                "no-change": scores["reads_no_change"],
-            }
+            real[result["label"]][result["method"]] = result["scores"]["reads"]
+            real[result["label"]]["no-change"] = result["scores"]["reads_no_change"]
     shares = {name: _against_oracle(results) for name, results in groups.items()}
     figure = new_figure(11, 3.1 * (len(shares) + bool(real)) + 0.4)
     rows = figure.subplots(len(shares) + bool(real), 2, width_ratios=[3, 1.3], squeeze=False)
     for (left, right), (name, found) in zip(rows, shares.items(), strict=False):
         cases = {
-            f"{STATISTICS[statistic]}\n{GROUPS[group].lower()}": {
-                m: v[f"{statistic}, {group}"] for m, v in found.items()
-            }
-            for statistic in STATISTICS
-            for group in GROUPS
+            f"{STATISTICS[statistic]}\n{GROUPS[group].lower()}": {m: own[key] for m, own in found.items()}
+            for key, (statistic, group) in _CASES.items()
         }
         count = next(iter(found.values()))["runs"]
         _percent_bars(left, cases, f"Share of the oracle's gain (%): {name}, {count} paired runs")
-        _percent_bars(
-            right, {"": {m: v["coverage"] for m, v in found.items()}}, "Truth in the 90% interval (%)"
-        )
-        right.axhline(90, color="black", linestyle=":", linewidth=0.7)
+        _coverage_bars(right, {"": found}, "Truth")
     if real:
         skill = {
             name.partition(" (")[0]: {
@@ -299,13 +297,10 @@ def comparison(runs: Sequence[Runs]) -> Drawn:
             }
             for name, of in real.items()
         }
-        _percent_bars(
-            rows[-1, 0], skill, "Real experiments, last time point held out: fall in CRPS from no change (%)"
-        )
-        covered = {name.split()[0]: {m: v["coverage"] for m, v in of.items()} for name, of in real.items()}
-        _percent_bars(rows[-1, 1], covered, "Counts in the 90% interval (%)")
-        rows[-1, 1].axhline(90, color="black", linestyle=":", linewidth=0.7)
-    legend = {bar.get_label(): bar for axes in figure.axes for bar in axes.containers}
+        title = "Real experiments, last time point held out: fall in CRPS from no change (%)"
+        _percent_bars(rows[-1, 0], skill, title)
+        _coverage_bars(rows[-1, 1], {name.split()[0]: of for name, of in real.items()}, "Counts")
+    legend: dict[Any, Any] = {bar.get_label(): bar for axes in figure.axes for bar in axes.containers}
     figure.legend(list(legend.values()), list(legend), loc="outside lower center", ncols=len(legend))
     labels = sorted({result["label"] for results in groups.values() for result in results})
     figure.suptitle(literal("; ".join(labels)), fontsize=9)

@@ -210,7 +210,8 @@ def spectra(groups: Sequence[Runs]) -> Drawn:
     for part, runs in zip(figure.subfigures(len(groups), 1, squeeze=False).ravel(), groups, strict=True):
         _add_heading(part, runs)
         populations = runs.statistics()["populations"]
-        for axes, (name, own) in zip(part.subplots(1, len(populations)), populations.items(), strict=True):
+        (panels,) = part.subplots(1, len(populations), squeeze=False)
+        for axes, (name, own) in zip(panels, populations.items(), strict=True):
             fit_report.draw_spectrum(axes, own["sfs"], _data_name(runs))
             axes.set_title(literal(name))
     caption = "fastsimcoal was not run: its row simulates from the paper's Table 2. moments was run."

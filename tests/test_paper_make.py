@@ -16,6 +16,7 @@ from popgen.fit_spec import FitSpec
 from popgen.paper_draw import DRAWINGS, draw
 from popgen.paper_plan import PeerSpec, make_plan, read_catalogue
 from popgen.paper_rules import write_submission
+from popgen.paper_runs import Runs
 from popgen.spec import load_spec
 
 FIG7 = {"const-yri.anneal", "exp-yri.anneal", "const-chb.anneal", "exp-chb.anneal"}
@@ -247,3 +248,11 @@ def test_mistakes_are_named(checkout, tmp_path):
     checkout.replace("specs/paper/targets.yaml", "  fig3:", "  fig3;ls:")
     with pytest.raises(PopgenError, match="should match pattern"):
         make_plan(["fig7"])
+
+
+@pytest.mark.parametrize(("name", "label"), [("intervals", "Ne"), ("spectra", "pop")])
+def test_one_parameter_or_population_gets_one_panel(name, label):
+    groups = [Runs(f"const.{method}", [ROOT / "tests/released" / method]) for method in ("match", "anneal")]
+    figure = DRAWINGS[name](groups if name == "intervals" else groups[:1]).figure
+    (axes,) = figure.axes
+    assert label in (axes.get_xlabel(), axes.get_title())
