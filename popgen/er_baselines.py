@@ -9,12 +9,17 @@ from .er_moments import advance
 from .er_spec import ForecastSpec
 
 #: Stands for an Ne that the data cannot tell from infinity.
-LARGEST_NE = 1e7
+MAX_NE = 1e7
+#: A final run of steps below this share of the largest is a plateau, which says nothing of s.
+PLATEAU = 0.01
+#: poolSeq's `automatic` turns to nonlinear least squares when the logit's curvature has a smaller p-value.
+CURVATURE_P_VALUE = 0.1
 
 
 def estimate_ne(data: Experiment, census: float | None) -> np.ndarray:
     """Each replicate's Ne from its first and last samples: plan I given a census size, else plan II.
 
+    Ne = -t / (2 ln(1 - F)), where F is the standardised variance of change less that of sampling.
     It is NaN for a replicate with one time point, and negative where noise explains all the change.
     """
     samples, estimates = data.samples, []
@@ -26,11 +31,11 @@ def estimate_ne(data: Experiment, census: float | None) -> np.ndarray:
             own = np.r_[founders[:1] if len(founders) else 0, own]
         ends, change, scale = own[[0, -1]], 0.0, 0.0
         for rows in blocks(len(data), 65_536):
-            counts, depth = data.counts[rows, ends].astype(float), data.depth[rows, ends].astype(float)
+            pair = data[rows].of_samples(ends)
+            counts, depth = pair.counts.astype(float), pair.depth.astype(float)
             usable = (depth > 0).all(1) & (counts[:, 0] > 0) & (counts[:, 0] < depth[:, 0])
             x, y = (counts[usable] / depth[usable]).T
-            pool = 1 / samples.chromosomes[ends]
-            first, last = (pool + (1 - pool) / depth[usable]).T
+            first, last = pair.sampling_variance()[usable].T
             weight = (x + y) / 2 - x * y
             change += np.sum((x - y) ** 2 * (1 - by_census / 2) - weight * (first + last - by_census))
             scale += np.sum(weight * (1 - last))
@@ -44,8 +49,8 @@ def mean_ne(estimates: np.ndarray) -> float:
     """The replicates' mean, as in the paper. If some are negative, the mean of their drift instead."""
     known = estimates[np.isfinite(estimates)]
     if len(known) and (known > 0).all():
-        return float(min(known.mean(), LARGEST_NE))
-    return float(1 / max(np.mean(1 / known) if len(known) else 0, 1 / LARGEST_NE))
+        return float(min(known.mean(), MAX_NE))
+    return float(1 / max(np.mean(1 / known) if len(known) else 0, 1 / MAX_NE))
 
 
 def consensus(frequencies: np.ndarray) -> np.ndarray:
@@ -58,16 +63,15 @@ def consensus(frequencies: np.ndarray) -> np.ndarray:
 
 
 def estimate_s(data: Experiment, estimator: str = "linear") -> np.ndarray:
-    """Each SNP's s, with h = 1/2, from its consensus trajectory. 0 where it is unknown or beyond 1."""
+    """Least squares on each consensus trajectory: logit p(t) = logit p(0) + s t / 2. 0 if unknown or > 1."""
     return np.concatenate([_estimate_s(data[rows], estimator) for rows in blocks(len(data))])
 
 
 def _estimate_s(data: Experiment, estimator: str) -> np.ndarray:
     path = consensus(data.frequencies())
     times = (data.samples.times - data.samples.times[0]).astype(float)
-    # The final run of steps below 1% of the largest is a plateau, which says nothing of s.
     steps = np.abs(np.diff(path, axis=1))
-    moving = ~(steps < 0.01 * np.nan_to_num(steps).max(1, keepdims=True))
+    moving = ~(steps < PLATEAU * np.nan_to_num(steps).max(1, keepdims=True))
     used = (path > 0) & (path < 1)
     used[:, 1:] &= np.logical_or.accumulate(moving[:, ::-1], axis=1)[:, ::-1]
     path = np.where(used, path, 0.5)
@@ -84,7 +88,7 @@ def _estimate_s(data: Experiment, estimator: str) -> np.ndarray:
         straight = residual(residual(logit, ones), centred)
         unexplained = (residual(straight, curve) ** 2).sum(1) / np.maximum((straight**2).sum(1), 1e-12)
         p_value = special.betainc(np.maximum(points - 3, 1) / 2, 0.5, np.minimum(unexplained, 1))
-        bent = (points > 3) & used[:, 0] & (p_value < 0.1)
+        bent = (points > 3) & used[:, 0] & (p_value < CURVATURE_P_VALUE)
         for _ in range(30):
             fitted = special.expit(logit[bent, :1] + s[bent, None] * times / 2)
             slope = fitted * (1 - fitted) * times / 2 * ones[bent]
@@ -108,7 +112,7 @@ def last_seen(data: Experiment) -> tuple[np.ndarray, np.ndarray]:
 class WrightFisher(Forecaster):
     """Each replicate goes on from its last observed frequency, with the SNP's s and one Ne.
 
-    The forecast is the mean and standard deviation that endless runs of `simulate_wright_fisher` would give.
+    The forecast is the mean and standard deviation that endless Wright-Fisher simulations would give.
     """
 
     def __init__(self, data: Experiment, ne: np.ndarray, s: np.ndarray, generations: np.ndarray) -> None:
@@ -140,16 +144,6 @@ def _carry_on(
                 moments[0, snp, replicate, index] = mean
                 moments[1, snp, replicate, index] = np.sqrt(max(spread * mean * (1 - mean), 0.0))
     return moments
-
-
-def simulate_wright_fisher(
-    start: np.ndarray, s: np.ndarray | float, ne: int, generations: int, rng: np.random.Generator
-) -> np.ndarray:
-    """Frequencies after some generations of selection and binomial drift: the twin of `WrightFisher`."""
-    p = start
-    for _ in range(generations):
-        p = rng.binomial(2 * ne, np.clip(p + s * p * (1 - p) / (2 * (1 + s * p)), 0, 1)) / (2 * ne)
-    return p
 
 
 class NoChange(Forecaster):

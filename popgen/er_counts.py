@@ -5,22 +5,21 @@ Which sites are SNPs, and which alleles they have, is decided from the training 
 
 import json
 from collections import Counter
-from dataclasses import replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import h5py
 import numba
 import numpy as np
 
 from .compute import track
-from .er_data import FOUNDERS, Experiment, Samples, blocks
+from .er_data import BY_SNP, FOUNDERS, Experiment, Samples, blocks
 from .er_design import read_design
 from .er_spec import Data
 from .er_sync import SyncFile
 from .er_vcf import DepthVcf
 from .errors import PopgenError
-from .intervals import contig_key, natural
+from .intervals import ContigFilter, natural
 from .storage import new_hdf5, open_hdf5, prepared
 
 FORMAT = "popgen-pool-counts/1"
@@ -28,6 +27,18 @@ FORMAT = "popgen-pool-counts/1"
 MAX_DEPTH = 65_535
 #: SNPs times samples: each takes four bytes of memory.
 MAX_CELLS = 4_000_000_000
+
+
+@dataclass(frozen=True)
+class Accounting:
+    """What became of a file's sites and samples."""
+
+    sites: int
+    dropped: dict[str, int]
+    """Sites, by cause."""
+    unused_contigs: list[str]
+    notes: list[str]
+    repeated_founder_samples: int = 0
 
 
 class Reads:
@@ -39,49 +50,40 @@ class Reads:
         self.design = read_design(spec, self.source)
         self.samples = self.design.samples
 
-    def load(self, train_until: int, cache: Path) -> tuple[Experiment, dict[str, Any]]:
+    def load(self, train_until: int, cache: Path) -> tuple[Experiment, Accounting]:
         """The SNPs, and an account of what was kept and dropped."""
         training = int((self.samples.generation <= train_until).sum())
         settings = [FORMAT, self.spec.model_dump(exclude={"pool_individuals"}), training]
         path = prepared(cache, "counts", settings, lambda scratch: self._stream(scratch, training))
         with open_hdf5(path, FORMAT) as file:
-            account, order = json.loads(file["account"][()]), file["order"][:]
-            kept = _distinct(self.samples, file["same_as"][:])
+            account, order = Accounting(**json.loads(file["accounting"][()])), file["order"][:]
+            kept, samples = _distinct(self.samples, file["same_as"][:])
             arrays = {name: file[name][:][order] for name in ("contig", "pos", "alleles")}
             place = np.full(len(file["pos"]), -1)
             place[order] = np.arange(len(order))
             for name in ("counts", "depth"):
-                arrays[name] = np.empty((len(order), len(kept[0])), np.uint16)
+                arrays[name] = np.empty((len(order), len(kept)), np.uint16)
                 for rows in blocks(len(place), 65_536):
                     used = place[rows] >= 0
-                    arrays[name][place[rows][used]] = file[name][rows][used][:, kept[0]]
+                    arrays[name][place[rows][used]] = file[name][rows][used][:, kept]
             contigs = tuple(file["contigs"].asstr()[:])
-        account["unused_columns"] = len(self.design.unused)
-        account["unused_samples"] = self.design.unused
-        account["design_columns"] = self.design.headings
-        account["unread_design_columns"] = self.design.unread
-        account["repeated_founder_samples"] = len(self.design.pools) - len(kept[0])
-        return Experiment(contigs, samples=kept[1], **arrays), account
+        account = replace(account, repeated_founder_samples=len(self.design.pools) - len(kept))
+        return Experiment(contigs, samples=samples, **arrays), account
 
     def _stream(self, path: Path, training: int) -> None:
         spec, name = self.spec, self.source.path
         dropped: dict[str, int] = Counter()
         contigs: dict[str, int] = {}
         seen: set[str] = set()
-        only, excluded = (set(map(contig_key, names)) for names in (spec.contigs, spec.exclude_contigs))
+        wanted = ContigFilter(spec.contigs, spec.exclude_contigs)
         founding = int((self.samples.time == 0).sum())
         # Sums of counts times random weights: columns that agree in them are copies of each other.
         weights, digest = np.random.default_rng(0), np.zeros((2, founding), np.uint64)
         width, minor_reads, lines = len(self.design.pools), [], 0
         with new_hdf5(path, FORMAT) as file, track(None, "Reading", unit="site") as bar:
             bar.bar_format = "{desc}: {n:,} sites"
-            for key, shape, kind in (
-                ("contig", (), "i4"),
-                ("pos", (), "i8"),
-                ("alleles", (2,), "u1"),
-                ("counts", (width,), "u2"),
-                ("depth", (width,), "u2"),
-            ):
+            layout = (((), "i4"), ((), "i8"), ((2,), "u1"), ((width,), "u2"), ((width,), "u2"))
+            for key, (shape, kind) in zip(BY_SNP, layout, strict=True):
                 file.create_dataset(
                     key, (0, *shape), kind, maxshape=(None, *shape), chunks=(2048, *shape), fletcher32=True
                 )
@@ -91,8 +93,7 @@ class Reads:
                 names = set(sites.contig)
                 seen |= names
                 chosen = np.ones(len(sites.pos), bool)
-                keys = {contig: contig_key(contig) for contig in names}
-                if unwanted := {c for c, k in keys.items() if k in excluded or (only and k not in only)}:
+                if unwanted := {contig for contig in names if not wanted.wants(contig)}:
                     chosen = np.array([contig not in unwanted for contig in sites.contig])
                 alleles, counts, depth, totals = _two_alleles(sites.bases, training, founding)
                 major, minor = totals.T
@@ -106,20 +107,14 @@ class Reads:
                 if (start + len(contig)) * width > MAX_CELLS:
                     raise PopgenError(f"{name}: passes the limit of {MAX_CELLS:,} SNPs times samples")
                 arrays = (contig, sites.pos[keep], alleles[keep], counts[keep], depth[keep])
-                for key, values in zip(("contig", "pos", "alleles", "counts", "depth"), arrays, strict=True):
+                for key, values in zip(BY_SNP, arrays, strict=True):
                     file[key].resize(start + len(contig), 0)
                     file[key][start:] = values
                 minor_reads.append(minor[keep])
                 random = weights.integers(0, 2**63, len(contig), np.uint64)
                 digest += np.stack([random @ values[keep, :founding] for values in (counts, depth)])
 
-            known = set(map(contig_key, seen))
-            for key in ("contigs", "exclude_contigs"):
-                if unknown := [c for c in getattr(spec, key) if contig_key(c) not in known]:
-                    raise PopgenError(
-                        f"data.{key}: {name} has no contig {unknown[0]}; "
-                        f"it has {', '.join(sorted(seen)):.200}"
-                    )
+            notes = wanted.check_names(sorted(seen, key=natural))
             lines += sum(self.source.dropped.values())
             dropped = {cause: count for cause, count in {**dropped, **self.source.dropped}.items() if count}
             if not contigs:
@@ -130,13 +125,8 @@ class Reads:
                 dropped["further allele of a SNP"] = repeats
             file["contigs"] = np.array(list(contigs), h5py.string_dtype())
             file["same_as"] = (digest[:, :, None] == digest[:, None]).all(0).argmax(0)
-            file["account"] = json.dumps(
-                {
-                    "sites": lines,
-                    "dropped": dropped,
-                    "unused_contigs": sorted(seen - contigs.keys(), key=natural),
-                }
-            )
+            account = Accounting(lines, dropped, sorted(seen - contigs.keys(), key=natural), notes)
+            file["accounting"] = json.dumps(asdict(account))
 
     def _order(
         self, contig: np.ndarray, pos: np.ndarray, minor_reads: list[np.ndarray], contigs: list[str]
@@ -172,7 +162,7 @@ def _two_alleles(bases: np.ndarray, training: int, founding: int) -> tuple[np.nd
             total[base] = start[base] = 0
             for sample in range(training):
                 total[base] += bases[site, sample, base]
-                start[base] += bases[site, sample, base] * (sample < founding)
+                start[base] += bases[site, sample, base] if sample < founding else 0
         first = total.argmax()
         totals[site, 0], total[first] = total[first], -1
         second = total.argmax()

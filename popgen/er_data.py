@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,8 @@ import numpy as np
 BASES = np.array(list("ATCG"))
 #: In `Samples.replicate`: a sample of the founders, from which every replicate starts.
 FOUNDERS = -1
+#: The arrays of an `Experiment` that have a row for each SNP.
+BY_SNP = ("contig", "pos", "alleles", "counts", "depth")
 
 #: A score of LD for each pair of rows.
 Estimator = Callable[[np.ndarray, np.ndarray], np.ndarray]
@@ -75,8 +77,7 @@ class Experiment:
         return len(self.pos)
 
     def __getitem__(self, rows: slice | np.ndarray) -> "Experiment":
-        by_snp = ("contig", "pos", "alleles", "counts", "depth")
-        return replace(self, **{name: getattr(self, name)[rows] for name in by_snp})
+        return replace(self, **{name: getattr(self, name)[rows] for name in BY_SNP})
 
     def of_samples(self, keep: slice | np.ndarray) -> "Experiment":
         return replace(
@@ -121,6 +122,15 @@ class Frequencies:
     sd: np.ndarray
 
 
+class Bands(NamedTuple):
+    """`Frequencies` with their 90% intervals, as forecast.h5 holds them."""
+
+    mean: np.ndarray
+    sd: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+
+
 class Forecaster(ABC):
     """A method, fitted to the training samples. It forecasts the generations that it was given."""
 
@@ -152,7 +162,7 @@ def blocks(count: int, size: int = 8192) -> Iterator[slice]:
     return (slice(start, min(start + size, count)) for start in range(0, count, size))
 
 
-def spread(count: int, most: int) -> np.ndarray:
+def evenly_spaced(count: int, most: int) -> np.ndarray:
     """At most `most` of `count` rows, evenly spaced."""
     return np.arange(count) if count <= most else np.arange(most) * count // max(most, 1)
 
@@ -164,3 +174,17 @@ def neighbours_of(data: Experiment, focal: np.ndarray, window: int) -> tuple[np.
     inside = (second >= 0) & (second < len(data))
     inside[inside] = data.contig[first[inside]] == data.contig[second[inside]]
     return first[inside], second[inside]
+
+
+def over_pairs(kernel: Callable, first: np.ndarray, second: np.ndarray, block: int) -> np.ndarray:
+    """A value for each pair of rows, from `kernel(distinct rows, index of first, index of second)`."""
+    values = np.empty(len(first))
+    for part in blocks(len(first), block):
+        rows, where = np.unique(np.stack([first[part], second[part]]), return_inverse=True)
+        values[part] = kernel(rows, *where)
+    return values
+
+
+def frequency_change(frequencies: np.ndarray) -> np.ndarray:
+    """The allele-frequency change (AFC) of (SNP, replicate, time): |last - first|, averaged by SNP."""
+    return np.abs(frequencies[..., -1] - frequencies[..., 0]).mean(1)

@@ -7,30 +7,33 @@ import numba
 import numpy as np
 from scipy import special
 
-from .er_data import Experiment, blocks, neighbours_of, spread
+from .er_data import Experiment, blocks, evenly_spaced, frequency_change, neighbours_of, over_pairs
 
 #: The filter's thresholds, and the fewest pairs that are scored.
-THRESHOLDS, LEAST_PAIRS = np.arange(20) / 100, 30
+THRESHOLDS, MIN_PAIRS = np.arange(20) / 100, 30
 #: Signed values of D'.
-GRID = np.array([-1, -0.7, -0.4, -0.15, 0.15, 0.4, 0.7, 1], np.float32)
+D_PRIME = np.array([-1, -0.7, -0.4, -0.15, 0.15, 0.4, 0.7, 1], np.float32)
 #: Quantiles of distance and of diversity at which the prior is learned. Between them it is interpolated.
 KNOTS = np.array([0, 0.04, 0.15, 0.45, 1]), np.array([0, 0.4, 1])
 #: Denoised trajectories share their errors with their neighbours. They only count against a wrong sign.
-FIRMNESS = 1.5
+WRONG_SIGN_PENALTY = 1.5
+#: Pairs added to each value of D' at each knot, so that none has a prior of 0.
+PSEUDOPAIRS = 0.1
+#: Plain expectation-maximisation crawls on this prior, so its steps are nearly doubled.
+OVER_RELAXATION = 1.9
 
 
-class Baselines:
+class LdBaselines:
     """Functions of pairs of rows. They read the first `times` time points, as the paper's network does."""
 
     def __init__(self, data: Experiment, times: int) -> None:
         self.data, self.times = data, times
 
     def _over_pairs(self, kernel: Callable, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        values = np.empty(len(first))
-        for part in blocks(len(first), 200_000):
-            rows, where = np.unique(np.stack([first[part], second[part]]), return_inverse=True)
-            values[part] = kernel(self.data[rows].filled_frequencies()[..., : self.times].copy(), *where)
-        return values
+        def of_rows(rows: np.ndarray, one: np.ndarray, two: np.ndarray) -> np.ndarray:
+            return kernel(self.data[rows].filled_frequencies()[..., : self.times].copy(), one, two)
+
+        return over_pairs(of_rows, first, second, 200_000)
 
     def scalar_product(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         """The cosine between the two trajectories, averaged over replicates."""
@@ -47,7 +50,7 @@ class Baselines:
 
 
 def _lesser_change(frequencies: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    change = np.abs(frequencies[..., -1] - frequencies[..., 0]).mean(1)
+    change = frequency_change(frequencies)
     return np.minimum(change[first], change[second])
 
 
@@ -93,7 +96,7 @@ def spearman_by_threshold(
     pairs, rows = [], []
     for threshold in THRESHOLDS:
         kept = change >= threshold
-        if kept.sum() < LEAST_PAIRS:
+        if kept.sum() < MIN_PAIRS:
             break
         codes, change, ranks = [code[kept] for code in codes], change[kept], []
         for code in codes:
@@ -128,22 +131,20 @@ class LearnedLd:
         self.reliability = float((reliability**2).sum() / reliability.sum())
         self.freedom = float(reliability.sum() / self.reliability)
         self.axes = axes * np.sqrt(reliability / self.reliability / (1 + variances))
-        first, second = neighbours_of(data, spread(len(data), max(50_000 // window, 1)), window)
+        first, second = neighbours_of(data, evenly_spaced(len(data), max(50_000 // window, 1)), window)
         log_likelihood, *_, traits = self._evidence(first, second)
         self.knots = [np.quantile(values, knots) for values, knots in zip(traits, KNOTS, strict=True)]
         likelihood, shares = special.softmax(log_likelihood, 1), self._shares(traits)
-        self.prior = np.full((shares.shape[1], len(GRID)), 1 / len(GRID), np.float32)
+        self.prior = np.full((shares.shape[1], len(D_PRIME)), 1 / len(D_PRIME), np.float32)
         for _ in range(200):
             total = np.vecdot(shares @ self.prior, likelihood)[:, None]
-            # Plain expectation-maximisation crawls here, so its steps are nearly doubled.
-            pull = (shares.T @ (likelihood / total) + 0.1 / self.prior) / (
-                shares.sum(0)[:, None] + 0.1 * len(GRID)
-            )
-            counts = self.prior * np.clip(pull, 0.5, 2) ** 1.9
+            pull = shares.T @ (likelihood / total) + PSEUDOPAIRS / self.prior
+            pull = pull / (shares.sum(0)[:, None] + PSEUDOPAIRS * len(D_PRIME))
+            counts = self.prior * np.clip(pull, 0.5, 2) ** OVER_RELAXATION
             self.prior = counts / counts.sum(1, keepdims=True)
 
     def _evidence(self, first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, ...]:
-        """For each pair along GRID, the log likelihood, r, and the penalty of a sign that the denoised
+        """For each pair along D_PRIME, the log likelihood, r, and the penalty of a sign that the denoised
         trajectories oppose; and the pairs' log distance and lesser diversity."""
         rows, (one, two) = np.unique(np.stack([first, second]), return_inverse=True)
         paths, observed = self.denoised(rows), self.data[rows].frequencies()
@@ -155,7 +156,7 @@ class LearnedLd:
         )
         clean /= np.linalg.norm(clean, axis=1, keepdims=True) + 1e-9
         logit, squares = special.logit(start).astype(np.float32)[:, None], (raw**2).sum(1)
-        r = GRID * np.exp(-np.abs(logit[one] - np.sign(GRID) * logit[two]) / 2)
+        r = D_PRIME * np.exp(-np.abs(logit[one] - np.sign(D_PRIME) * logit[two]) / 2)
         correlation = r * self.reliability
         apart = 1 - correlation**2
         joint, cosine = (products(v, one, two).astype(np.float32)[:, None] for v in (raw, clean))
@@ -163,19 +164,15 @@ class LearnedLd:
         log_likelihood = (correlation * joint - own / 2) / apart - self.freedom / 2 * np.log(apart)
         diversity, distance = start * (1 - start), np.abs(self.data.pos[first] - self.data.pos[second])
         traits = np.stack([np.log1p(distance), np.minimum(diversity[one], diversity[two])])
-        return log_likelihood, r, FIRMNESS * self.freedom * np.minimum(r * cosine, 0), traits
+        return log_likelihood, r, WRONG_SIGN_PENALTY * self.freedom * np.minimum(r * cosine, 0), traits
 
     def _shares(self, traits: np.ndarray) -> np.ndarray:
         """(pair, knot): the weights of bilinear interpolation."""
-        far, diverse = (
-            np.maximum(
-                1 - np.abs(np.interp(values, knots, range(len(knots)))[:, None] - range(len(knots))), 0
-            )
-            for values, knots in zip(traits, self.knots, strict=True)
-        )
-        return (far.astype(np.float32)[:, :, None] * diverse.astype(np.float32)[:, None]).reshape(
-            len(far), -1
-        )
+        shares = []
+        for values, knots in zip(traits, self.knots, strict=True):
+            place = np.interp(values, knots, range(len(knots)))[:, None]
+            shares.append(np.maximum(1 - np.abs(place - range(len(knots))), 0).astype(np.float32))
+        return (shares[0][:, :, None] * shares[1][:, None]).reshape(traits.shape[1], -1)
 
     def __call__(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         """The square of the posterior mean of |r|."""

@@ -34,13 +34,6 @@ def spread_of(mean: np.ndarray, sd: np.ndarray) -> np.ndarray:
     return np.clip(sd**2 / np.maximum(mean * (1 - mean), 1e-12), 1e-9, 1 - 1e-6)
 
 
-def interval_plain(mean: np.ndarray, sd: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The 5% and 95% points of the beta distribution with these moments."""
-    size = 1 / spread_of(mean, sd) - 1
-    low, high = (special.betaincinv(mean * size, (1 - mean) * size, level) for level in (0.05, 0.95))
-    return low, high
-
-
 @functools.cache
 def _quantile_table() -> np.ndarray:
     """How far below the mean the 5% point lies, in standard deviations."""
@@ -51,7 +44,7 @@ def _quantile_table() -> np.ndarray:
 
 
 def interval(mean: np.ndarray, sd: np.ndarray, lost: float = 0.0) -> tuple[np.ndarray, np.ndarray]:
-    """`interval_plain` from a table, widened where needed to hold the mean.
+    """The 5% and 95% points of the beta distribution, from a table, widened where needed to hold the mean.
 
     A beta distribution has no mass on loss or fixation, so ends within `lost` of 0 or 1 move there.
     """

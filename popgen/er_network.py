@@ -8,15 +8,17 @@ from keras import ops
 
 from .er_spec import Vae
 
+#: A start with little noise, where a small beta ends up, saves thousands of steps.
+FIRST_LOG_VARIANCE = -4.0
+
 
 class VaeNetwork(keras.Model):
     """Reads stretches of SNPs of one replicate, and draws each SNP's next frequency.
 
     Inputs are `frequencies` (stretch, SNP, time), `present` (stretch, SNP), which is 0 beyond a contig's
     ends, and standard normal `noise` (stretch, focal SNP, latent).
-    A stretch is its focal SNPs, a multiple of `halo` of them, with `halo` more
-    on each side; without neighbours `halo` is 0. The output is (stretch, focal SNP, 2): the next frequency
-    and the Kullback-Leibler divergence.
+    A stretch is its focal SNPs, a multiple of `halo` of them, with `halo` more on each side (0 without
+    neighbours). The output is (stretch, focal SNP, 2): the frequency and the Kullback-Leibler divergence.
     """
 
     def __init__(self, spec: Vae, time_batch: int, neighbours: bool, rng: np.random.Generator) -> None:
@@ -35,8 +37,7 @@ class VaeNetwork(keras.Model):
         self.encoder = stack(time_batch, spec.encoder_widths)
         self.own = dense(spec.encoder_widths[-1], spec.latent)
         self.to_mean = dense(spec.latent, spec.latent, use_bias=False)
-        # A start with little noise, where a small beta ends up, saves thousands of steps.
-        quiet = keras.initializers.Constant(-4.0)
+        quiet = keras.initializers.Constant(FIRST_LOG_VARIANCE)
         self.to_log_variance = dense(spec.latent, spec.latent, bias_initializer=quiet)
         self.decoder = stack(spec.latent, spec.decoder_widths)
         self.decoder.append(dense(spec.decoder_widths[-1], 1, "sigmoid", use_bias=False))
@@ -80,34 +81,12 @@ class VaeNetwork(keras.Model):
             own = ops.reshape(pieces(own)[1], context.shape) + context * ops.reciprocal(total)
         return ops.reshape(self._decode(own, ops.reshape(noise, own.shape)), (stretches, -1, 2))
 
-    def per_window(self, frequencies: Any, present: Any, noise: Any) -> Any:
-        """The twin of `call`, as the paper has it: each example is a whole window, (example, SNP, time)."""
-        embedding = self.embed(frequencies)
-        encoded = _through(self.encoder, _centred(frequencies))
-        centre = slice(self.halo, self.halo + 1)
-        scores = ops.sum(embedding * embedding[:, centre], -1)
-        attention = ops.softmax(ops.where(present > 0, scores, -1e9))
-        context = ops.sum(attention[..., None] * encoded, 1, keepdims=True)
-        return self._decode(self.own(encoded[:, centre]) + self.context(context), noise)
-
     def _decode(self, combined: Any, noise: Any) -> Any:
         hidden = ops.tanh(combined)
         mean, log_variance = self.to_mean(hidden), self.to_log_variance(hidden)
         sd = ops.exp(log_variance / 2)
         divergence = ops.sum(mean * mean + sd * sd - 1 - log_variance, -1, keepdims=True) / 2
         return ops.concatenate([_through(self.decoder, mean + sd * noise), divergence], -1)
-
-
-class PerWindow(keras.Model):
-    """A network run through its plain twin, for tests and benchmarks."""
-
-    def __init__(self, network: VaeNetwork) -> None:
-        super().__init__()
-        self.network = network
-        self.built = True
-
-    def call(self, inputs: tuple[Any, Any, Any]) -> Any:
-        return self.network.per_window(*inputs)
 
 
 def compile_for_training(model: keras.Model, spec: Vae) -> None:

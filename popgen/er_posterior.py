@@ -5,7 +5,12 @@ drifts with variance p (1 - p) / (2 Ne); pools and then reads are drawn from it.
 which wanders slowly (an Ornstein-Uhlenbeck process) and may fade, with a size drawn from a mixture of scales.
 
 Inference keeps the first two moments of each step, with p (1 - p) taken from the SNP's pooled trajectory.
-Given the scale, the model is then linear and Gaussian, and the mixture is summed exactly.
+Given the scale, the model is then linear and Gaussian, and the mixture is summed exactly:
+
+    observed[r, t] = path[t] + own[r, t] + noise
+
+Each replicate's `own` part is a random walk from 0 with steps of variance drift[t]. Kalman filters solve it
+for any value of the shared path at once. An infinite noise variance marks a missing sample.
 """
 
 import math
@@ -19,13 +24,19 @@ from scipy import special, stats
 from .er_data import FOUNDERS, Experiment
 
 #: The size of selection that a forecast grants every SNP, as a share of the least that the data can show.
-HEDGE = 0.9
+MIN_PRIOR_SD_OF_S = 0.9
 #: Stretches of a contig whose disagreement gives the interval of its Ne.
 STRETCHES = 10
 #: Memories of selection that are tried, in training spans, and that which two time points get.
-MEMORIES, BLIND_MEMORY = (6, 2, 1, 0.5, 0.25, 0.1), 1
+MEMORIES, DEFAULT_MEMORY = (6, 2, 1, 0.5, 0.25, 0.1), 1
 #: `Prior.fade`, in training spans, if every SNP moves and if none does.
-FADE, LASTING = 3, 1000
+MIN_FADE, MAX_FADE = 3, 1000
+#: A prior is rejected if its log likelihood by stretch trails the best by so many standard errors and nats.
+REJECTION_ERRORS, REJECTION_NATS = 1.5, 0.05
+#: The mixture's Dirichlet prior: SNPs added to no selection, which it favours, and to each other scale.
+NULL_PSEUDOCOUNT, PSEUDOCOUNT = 10, 0.01
+#: A pooled trajectory is shrunk to flat unless its chi-square is this many times what sampling would give.
+FLAT_CHI_SQUARE = 3
 
 
 @dataclass(frozen=True)
@@ -40,12 +51,16 @@ class Prior:
     fade: float
     """Generations over which the size of s falls to 1/e. Its wandering slows alike."""
 
-    def hedged(self) -> "Prior":
+    def for_forecasts(self) -> "Prior":
         """For forecasts: selection too weak to be told from none is not taken to be absent.
 
         The targets of a polygenic trait are mostly that weak, and would be forecast to stand still.
         """
-        return replace(self, scales=np.maximum(self.scales, HEDGE * self.scales[1]))
+        return replace(self, scales=np.maximum(self.scales, MIN_PRIOR_SD_OF_S * self.scales[1]))
+
+    def posterior_weights(self, log_likelihood: np.ndarray) -> np.ndarray:
+        """Bayes' rule for the scales, (SNP, scale)."""
+        return special.softmax(log_likelihood + np.log(self.weights + 1e-300), 1)
 
     def covariance(self, times: np.ndarray) -> np.ndarray:
         """Of the sums of s from generation 0 to each of `times`, at scale 1."""
@@ -128,7 +143,7 @@ class Series:
         return effect, start, start_variance, transposed @ information @ effect, np.matvec(transposed, score)
 
     def constant_s(self) -> tuple[np.ndarray, np.ndarray]:
-        """The estimate of a constant s with no prior, and its standard error."""
+        """The generalised least-squares estimate of a constant s, and its standard error."""
         *_, information, score = self._selection
         spans = np.diff(self.times)
         precision = np.maximum(information @ spans @ spans, 1e-9)
@@ -153,14 +168,14 @@ class Series:
     def shrunk_s(self, prior: Prior) -> tuple[np.ndarray, np.ndarray]:
         """The posterior mean of s over the training generations, and the probability that s is not 0."""
         directions, means, _, log_likelihood = self._components(prior)
-        weights = special.softmax(log_likelihood + np.log(prior.weights + 1e-300), 1)
+        weights = prior.posterior_weights(log_likelihood)
         sums = np.matvec(directions, np.vecmat(weights, means))
         return sums.sum(1) / self.times[-1], weights[:, 1:].sum(1)
 
     def posterior(self, prior: Prior, future: np.ndarray) -> Posterior:
         """`future` is the forecast generations, counted like `times`."""
         directions, means, variances, log_likelihood = self._components(prior)
-        weights = special.softmax(log_likelihood + np.log(prior.weights + 1e-300), 1)
+        weights = prior.posterior_weights(log_likelihood)
         mean = np.vecmat(weights, means)
         apart = means - mean[:, None]
         covariance = (apart * weights[..., None]).swapaxes(1, 2) @ apart
@@ -211,7 +226,7 @@ class Observations:
         # The pooled trajectory follows each time's frequency only as far as these differ beyond sampling.
         change = (by_time + self.overall[:, None]) / (weight + 1) - self.overall[:, None]
         chi_square = (weight * change**2).sum(1) / (self.overall * (1 - self.overall))
-        followed = np.clip(1 - 3 * (len(self.times) - 1) / (chi_square + 1e-9), 0, 1)
+        followed = np.clip(1 - FLAT_CHI_SQUARE * (len(self.times) - 1) / (chi_square + 1e-9), 0, 1)
         pooled = self.overall[:, None] + followed[:, None] * change
         self._diversity = pooled * (1 - pooled)
         # The mean of p (1 - p) along a logistic curve between two frequencies.
@@ -236,7 +251,7 @@ class Observations:
 
 @numba.njit(cache=True, nogil=True, fastmath={"contract", "reassoc"})
 def evidence(observed: np.ndarray, noise: np.ndarray, drift: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """G, (SNP, time + 1, time + 1), and d such that -2 log likelihood = x G x + d, for x = (path, -1)."""
+    """Kalman filter: G, (SNP, time + 1, time + 1), and d; -2 log L = x G x + d, for x = (path, -1)."""
     snps, replicates, times = observed.shape
     gram, log_determinant = np.zeros((snps, times + 1, times + 1)), np.zeros(snps)
     # The filter's estimate of `own`, and its innovation, are linear in x.
@@ -269,7 +284,7 @@ def evidence(observed: np.ndarray, noise: np.ndarray, drift: np.ndarray) -> tupl
 def smooth(
     observed: np.ndarray, noise: np.ndarray, drift: np.ndarray, path: np.ndarray, covariance: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The mean and variance of path + own, given the data and the path's own posterior mean and covariance.
+    """Rauch-Tung-Striebel smoother: the mean and variance of path + own, given the path's posterior.
 
     The third array, also (SNP, replicate, time), is the slope of the last mean in each value of the path.
     """
@@ -306,8 +321,12 @@ def smooth(
     return mean, variance, last_slope
 
 
+def sums_by_stretch(values: np.ndarray, count: int = STRETCHES) -> np.ndarray:
+    return np.array([part.sum() for part in np.array_split(values, count)])
+
+
 def learn_prior(series: Series, like: Prior | None = None) -> Prior:
-    """The mixture of scales under which the SNPs are likeliest, with the memory and fade of `like` if given.
+    """Empirical Bayes: the likeliest mixture of scales, with the memory and fade of `like` if given.
 
     Scales start at the standard error of s: weaker selection cannot be told from none.
     """
@@ -317,16 +336,16 @@ def learn_prior(series: Series, like: Prior | None = None) -> Prior:
     def fit(memory: float, fade: float) -> tuple[Prior, np.ndarray]:
         log_likelihood = series.log_likelihood_of_scales(Prior(scales, scales, memory, fade))
         weights = _mixture(log_likelihood)
-        by_stretch = np.array_split(special.logsumexp(log_likelihood, 1, weights), 2 * STRETCHES)
-        return Prior(scales, weights, memory, fade), np.array([part.sum() for part in by_stretch])
+        by_snp = special.logsumexp(log_likelihood, 1, weights)
+        return Prior(scales, weights, memory, fade), sums_by_stretch(by_snp, 2 * STRETCHES)
 
     if like:
         return fit(like.memory, like.fade)[0]
     if len(series.times) == 2:
-        return fit(span * BLIND_MEMORY, span * LASTING)[0]
-    lasting = _first_not_rejected([fit(span * memory, span * LASTING) for memory in MEMORIES])
+        return fit(span * DEFAULT_MEMORY, span * MAX_FADE)[0]
+    lasting = _first_not_rejected([fit(span * memory, span * MAX_FADE) for memory in MEMORIES])
     # Where many SNPs move, most are hitchhikers far from their targets, which recombination will free.
-    fade = span * min(FADE / (1 - lasting[0].weights[0]), LASTING)
+    fade = span * min(MIN_FADE / (1 - lasting[0].weights[0]), MAX_FADE)
     return _first_not_rejected([fit(lasting[0].memory, fade), lasting])[0]
 
 
@@ -334,15 +353,15 @@ def _first_not_rejected(fits: list[tuple[Prior, np.ndarray]]) -> tuple[Prior, np
     """Of priors with their log likelihoods by stretch, the first that is not clearly behind the best."""
     by_stretch = np.array([log_likelihood for _, log_likelihood in fits])
     behind = by_stretch[by_stretch.sum(1).argmax()] - by_stretch
-    return fits[np.argmax(behind.mean(1) <= 1.5 * stats.sem(behind, 1) + 0.05)]
+    return fits[np.argmax(behind.mean(1) <= REJECTION_ERRORS * stats.sem(behind, 1) + REJECTION_NATS)]
 
 
 def _mixture(log_likelihood: np.ndarray) -> np.ndarray:
     """Weights by expectation-maximisation, leaning toward no selection as Stephens (2017) does."""
     likelihood = special.softmax(log_likelihood, 1)
-    imagined = np.r_[10, np.full(likelihood.shape[1] - 1, 0.01)]
-    weights = np.full(len(imagined), 1 / len(imagined))
+    pseudocounts = np.r_[NULL_PSEUDOCOUNT, np.full(likelihood.shape[1] - 1, PSEUDOCOUNT)]
+    weights = np.full(len(pseudocounts), 1 / len(pseudocounts))
     for _ in range(500):
-        counts = weights * ((1 / (likelihood @ weights)) @ likelihood) + imagined
+        counts = weights * ((1 / (likelihood @ weights)) @ likelihood) + pseudocounts
         weights = counts / counts.sum()
     return weights

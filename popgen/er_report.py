@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from .er_data import BASES, Experiment, spread
-from .er_results import ne_caveat, read_rows
+from .er_data import BASES, Bands, Experiment, evenly_spaced
+from .er_results import LdByDistance, ne_caveat, read_bands
 from .er_simulate import Truth
 from .er_state_space import Scan
 from .report import COLOURS, Page, literal, new_figure
@@ -19,6 +19,13 @@ LD_NAMES = {
     "scalar_product": "Scalar product",
     "ldx": "LDx",
     "closeness": "Closeness alone",
+}
+READ_SCORES = {
+    "absolute_error": "Mean error",
+    "rmse": "RMS error",
+    "crps": "CRPS (lower is better)",
+    "log_score": "Log score (higher is better)",
+    "coverage": "In 90% interval",
 }
 SHOWN_REPLICATES = 4
 
@@ -32,7 +39,7 @@ def write_report(
     forecast: Path,
     s: np.ndarray,
     scan: Scan | None,
-    pairs: dict[str, np.ndarray],
+    pairs: LdByDistance | None,
 ) -> None:
     page = Page(f"Allele-frequency forecast: {result['method']}")
     if result["label"] or truth:
@@ -45,7 +52,7 @@ def write_report(
     page.heading("Trajectories")
     strongest = _apart(data, np.argsort(-(scan.minus_log10_p if scan else np.abs(s)), kind="stable"), 10)
     leading = truth.targets[np.argsort(-np.abs(truth.effects))] if truth and len(truth.targets) else strongest
-    shown = np.r_[leading[:3], spread(len(data), 4)[1:]]
+    shown = np.r_[leading[:3], evenly_spaced(len(data), 4)[1:]]
     page.figure(
         _trajectories(result, data, truth, forecast, shown),
         f"Above, the {'targets of largest effect' if leading is not strongest else 'strongest signals'}; "
@@ -71,7 +78,7 @@ def write_report(
         _manhattan(data, truth, s, scan, result), caption + (" Triangles are true targets." if truth else "")
     )
     if scan:
-        columns = (scan.s, scan.s - 1.96 * scan.error, scan.s + 1.96 * scan.error, scan.probability, scan.fdr)
+        columns = (scan.s, *scan.interval, scan.probability, scan.fdr)
         page.table(
             ["Strongest of each peak", "Allele", "s", "95% from", "to", "Probability", "FDR"],
             (
@@ -79,7 +86,7 @@ def write_report(
                 for r in strongest
             ),
         )
-    if result["ld"]:
+    if pairs:
         page.heading("Linkage disequilibrium")
         page.figure(
             _linkage(result["ld"], pairs),
@@ -93,21 +100,16 @@ def write_report(
         _model(page, result["state_space"])
 
     page.heading("Data")
-    page.table(
-        ["Item", "Value"],
-        (
-            [
-                key.replace("_", " ").capitalize(),
-                f"{', '.join(map(str, v)):.300}" if isinstance(v, list) else v,
-            ]
-            for key, v in result["data"].items()
-            if v and not isinstance(v, dict)
-        ),
-    )
+    items = {key: _cell(v) for key, v in result["data"].items() if v and not isinstance(v, dict)}
+    page.table(["Item", "Value"], ([key.replace("_", " ").capitalize(), cell] for key, cell in items.items()))
     if columns := result["data"].get("design_columns"):
         page.table(["Column of the design", "Taken for"], ([h, name] for name, h in columns.items()))
     page.details("Spec, versions and checksums", provenance)
     page.write(path)
+
+
+def _cell(value: Any) -> Any:
+    return f"{', '.join(map(str, value)):.300}" if isinstance(value, list) else value
 
 
 def _name(data: Experiment, row: int) -> str:
@@ -129,16 +131,16 @@ def _trajectories(
     result: dict[str, Any], data: Experiment, truth: Truth | None, forecast: Path, rows: np.ndarray
 ) -> Figure:
     training, generations = result["data"]["training_generations"], result["data"]["forecast_generations"]
-    belief, observed, times = read_rows(forecast, rows), data[rows].frequencies(), data.samples.times
+    belief, observed, times = read_bands(forecast, rows), data[rows].frequencies(), data.samples.times
     if "state_space" in result:
-        past = read_rows(forecast, rows, "past/")
-        belief = {name: np.concatenate([past[name], values], 2) for name, values in belief.items()}
+        past = read_bands(forecast, rows, "past/")
+        belief = Bands(*np.concatenate([past, belief], -1))
         generations = training + generations
     figure = new_figure(10, 5.6)
     panels = figure.subplots(2, 3, sharex=True, sharey=True).ravel()
     for index, (axes, row) in enumerate(zip(panels, rows, strict=False)):
         for replicate, colour in enumerate(COLOURS[: min(SHOWN_REPLICATES, observed.shape[1])]):
-            mean, low, high = (belief[name][index, replicate] for name in ("mean", "low", "high"))
+            mean, _, low, high = (values[index, replicate] for values in belief)
             if len(generations) == 1:
                 axes.vlines(generations, low, high, color=colour, alpha=0.3, linewidth=5)
             axes.fill_between(generations, low, high, color=colour, alpha=0.13, linewidth=0)
@@ -163,18 +165,10 @@ def _scores(page: Page, scores: dict[str, Any]) -> None:
             f"The read counts of {scores['reads']['snps']:,} SNPs at generations "
             f"{', '.join(map(str, scores['generations']))}, which the model did not see."
         )
-        keys = ("absolute_error", "rmse", "crps", "log_score", "coverage")
         page.table(
-            [
-                "",
-                "Mean error",
-                "RMS error",
-                "CRPS (lower is better)",
-                "Log score (higher is better)",
-                "In 90% interval",
-            ],
+            ["", *READ_SCORES.values()],
             (
-                [name, *(f"{scores[kind][key]:.4f}" for key in keys)]
+                [name, *(f"{scores[kind][key]:.4f}" for key in READ_SCORES)]
                 for name, kind in (("This forecast", "reads"), ("No change", "reads_no_change"))
             ),
         )
@@ -235,15 +229,11 @@ def _manhattan(
     starts = np.r_[0, np.cumsum(data.pos[last] * 1.02)]
     place = (starts[data.contig] + data.pos) / 1e6
     # Points that would land on the same pixel are drawn once.
-    pixel = (place / (place.max() or 1) * 1500).astype(int) * 1000 + (
-        height / (height.max() or 1) * 400
-    ).astype(int)
-    rows = np.unique(pixel, return_index=True)[1]
-    kind = (
-        np.where(scan.fdr[rows] <= result["selection"]["fdr"], 2, data.contig[rows] % 2)
-        if scan
-        else data.contig[rows] % 2
-    )
+    x, y = ((v / (v.max() or 1) * pixels).astype(int) for v, pixels in ((place, 1500), (height, 400)))
+    rows = np.unique(x * 1000 + y, return_index=True)[1]
+    kind = data.contig[rows] % 2
+    if scan:
+        kind[scan.fdr[rows] <= result["selection"]["fdr"]] = 2
     figure = new_figure(10, 3.2)
     axes, histogram = figure.subplots(1, 2, width_ratios=[3.3, 1])
     for index, colour in enumerate((COLOURS[0], COLOURS[5], COLOURS[1])):
@@ -259,17 +249,15 @@ def _manhattan(
     return figure
 
 
-def _linkage(found: dict[str, Any], pairs: dict[str, np.ndarray]) -> Figure:
+def _linkage(found: dict[str, Any], pairs: LdByDistance) -> Figure:
     figure = new_figure(10, 3.2)
-    panels = figure.subplots(1, 2 + ("spearman" in found))
-    name, order = LD_NAMES[found["estimator"]], np.argsort(pairs["distance"], kind="stable")
+    panels = figure.subplots(1, 3 if "spearman" in found else 2)
+    name, order = LD_NAMES[found["estimator"]], np.argsort(pairs.distance, kind="stable")
     bins = np.array_split(order, min(25, len(order)))
-    distance = [np.median(pairs["distance"][part]) for part in bins]
-    panels[0].semilogx(
-        distance, [pairs[found["estimator"]][part].mean() for part in bins], "o-", markersize=3
-    )
+    distance = [np.median(pairs.distance[part]) for part in bins]
+    panels[0].semilogx(distance, [pairs.estimate[part].mean() for part in bins], "o-", markersize=3)
     panels[0].set(xlabel="Distance (bases)", ylabel=f"{name}, mean", ylim=(0, None))
-    panels[1].hist(pairs[found["estimator"]], 40, color=COLOURS[0])
+    panels[1].hist(pairs.estimate, 40, color=COLOURS[0])
     panels[1].set(xlabel=name, ylabel="Pairs")
     if scores := found.get("spearman"):
         for (key, rho), colour in zip(scores["rho"].items(), COLOURS, strict=False):

@@ -5,31 +5,43 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import h5py
 import numpy as np
 
 from .compute import thread_count, thread_map, track
-from .er_baselines import LARGEST_NE, NoChange, mean_ne
-from .er_data import BASES, FOUNDERS, Experiment, Forecaster, Frequencies, blocks, neighbours_of, spread
-from .er_ld import Baselines, spearman_by_threshold
+from .er_baselines import MAX_NE, NoChange, mean_ne
+from .er_counts import Accounting
+from .er_data import (
+    BASES,
+    FOUNDERS,
+    Bands,
+    Experiment,
+    Forecaster,
+    Frequencies,
+    blocks,
+    evenly_spaced,
+    frequency_change,
+    neighbours_of,
+)
+from .er_design import Design
+from .er_ld import LdBaselines, spearman_by_threshold
 from .er_moments import interval
-from .er_scores import against_reads, against_truth, cmh_statistic, ranking
+from .er_scores import against_reads, against_truth, area_under_roc, cmh_statistic
 from .er_simulate import Truth
 from .er_spec import ForecastSpec
 from .er_state_space import Scan
-from .er_sync import write_sync
+from .er_sync import SyncFile, write_sync
 from .errors import some
 from .runs import Run
 from .storage import new_hdf5, open_hdf5
 from .tables import write_table
 
 FORMAT = "popgen-forecast/1"
-FIELDS = ("mean", "sd", "low", "high")
 CHECKPOINT_SECONDS = 10
 #: An interval that ends this near 0 or 1 includes loss or fixation.
-LOST = 0.001
+LOSS_THRESHOLD = 0.001
 #: Held-out reads are scored on at most this many SNPs, evenly spread.
 SCORED_SNPS = 20_000
 #: The points of a distribution that result.json keeps: enough for a box plot.
@@ -48,8 +60,8 @@ def write_forecast(run: Run, data: Experiment, method: Forecaster, generations: 
     def compute(rows: slice) -> dict[str, np.ndarray]:
         arrays: dict[str, np.ndarray] = {}
         for group, belief in zip(groups, method.beliefs(rows), strict=True):
-            values = (belief.mean, belief.sd, *interval(belief.mean, belief.sd, LOST))
-            arrays |= {group + name: v.astype(np.float32) for name, v in zip(FIELDS, values, strict=True)}
+            bands = Bands(belief.mean, belief.sd, *interval(belief.mean, belief.sd, LOSS_THRESHOLD))
+            arrays |= {group + name: v.astype(np.float32) for name, v in bands._asdict().items()}
         return arrays
 
     done, last_saved = saved["rows"] if saved else 0, time.monotonic()
@@ -84,7 +96,7 @@ def _lay_out(path: Path, data: Experiment, groups: dict[str, np.ndarray]) -> Non
         for group, generations in groups.items():
             file[group + "generation"] = generations
             shape = (len(data), len(data.samples.replicates), len(generations))
-            for name in FIELDS:
+            for name in Bands._fields:
                 file.create_dataset(group + name, shape, np.float32)[-1] = 0
     # A disk that is too small shows now, not after the work.
     if hasattr(os, "posix_fallocate"):
@@ -92,61 +104,87 @@ def _lay_out(path: Path, data: Experiment, groups: dict[str, np.ndarray]) -> Non
             os.posix_fallocate(file.fileno(), 0, path.stat().st_size)
 
 
-def read_rows(
-    path: Path, rows: np.ndarray, group: str = "", fields: tuple[str, ...] = FIELDS
-) -> dict[str, np.ndarray]:
-    """`mean`, `sd`, `low` and `high` of some SNPs, in the order of `rows`. The group may be `past/`."""
+def read_rows(path: Path, name: str, rows: np.ndarray) -> np.ndarray:
+    """Some SNPs of an array of forecast.h5, such as `past/mean`, in the order of `rows`."""
     with open_hdf5(path, FORMAT) as file:
-        arrays = {name: np.empty((len(rows), *file[group + name].shape[1:]), np.float32) for name in fields}
+        stored = file[name]
+        values = np.empty((len(rows), *stored.shape[1:]), np.float32)
         for block in np.unique(rows // 1024):
             inside = np.flatnonzero(rows // 1024 == block)
             first, last = rows[inside].min(), rows[inside].max()
-            for name, values in arrays.items():
-                values[inside] = file[group + name][first : last + 1][rows[inside] - first]
-        return arrays
+            values[inside] = stored[first : last + 1][rows[inside] - first]
+        return values
+
+
+def read_bands(path: Path, rows: np.ndarray, group: str = "") -> Bands:
+    return Bands(*(read_rows(path, group + name, rows) for name in Bands._fields))
 
 
 def describe_data(data: Experiment, train_until: int, generations: np.ndarray) -> dict[str, Any]:
-    samples, depth = data.samples, data.depth[spread(len(data), 50_000)]
-    names = [
-        f"{'founders' if replicate == FOUNDERS else samples.replicates[replicate]} at generation {generation}"
-        for replicate, generation in zip(samples.replicate, samples.generation, strict=True)
-    ]
+    samples, depth = data.samples, data.depth[evenly_spaced(len(data), 50_000)]
     return {
         "snps": len(data),
         "contigs": list(data.contigs),
         "replicates": list(samples.replicates),
-        "samples": len(names),
+        "samples": len(samples.time),
         "training_generations": samples.times[samples.times <= train_until].tolist(),
         "held_out_generations": samples.times[samples.times > train_until].tolist(),
         "forecast_generations": generations.tolist(),
         "median_depth": float(np.median(depth)),
         "share_without_reads": float((depth == 0).mean()),
-        "empty_samples": [names[index] for index in np.flatnonzero(~data.depth.any(0))],
+        "empty_samples": _empty_samples(data),
     }
 
 
-def notes_on(spec: ForecastSpec, account: dict[str, Any]) -> list[str]:
-    notes = []
-    if copies := account.get("repeated_founder_samples"):
+def _empty_samples(data: Experiment) -> list[str]:
+    empty = data.samples[np.flatnonzero(~data.depth.any(0))]
+    return [
+        f"{'founders' if replicate == FOUNDERS else empty.replicates[replicate]} at generation {generation}"
+        for replicate, generation in zip(empty.replicate, empty.generation, strict=True)
+    ]
+
+
+def describe_file(design: Design, account: Accounting) -> dict[str, Any]:
+    return {
+        "sites": account.sites,
+        "dropped": account.dropped,
+        "unused_contigs": account.unused_contigs,
+        "unused_columns": len(design.unused),
+        "unused_samples": design.unused,
+        "design_columns": design.headings,
+        "unread_design_columns": design.unread,
+        "repeated_founder_samples": account.repeated_founder_samples,
+    }
+
+
+def notes_on_data(data: Experiment, design: Design | None, account: Accounting | None) -> list[str]:
+    missing = _empty_samples(data)
+    empty = [f"Samples without any reads, taken as missing: {some(missing)}."] if missing else []
+    if not (design and account):
+        return empty
+    notes = list(account.notes)
+    if copies := account.repeated_founder_samples:
         notes.append(f"{copies} of the first samples are copies of another, which counts once.")
-    if unused := account.get("unused_samples"):
+    if unused := design.unused:
         notes.append(f"The design leaves out {len(unused):,} of the file's samples: {some(unused)}.")
-    if unused := account.get("unused_contigs"):
+    if unused := account.unused_contigs:
         notes.append(f"No SNP was used from {len(unused):,} of the file's contigs: {some(unused)}.")
-    if unread := account.get("unread_design_columns"):
-        notes.append(f"Not read from the design: {some(unread)}.")
-        if "pool_individuals" not in account["design_columns"]:
+    if design.unread:
+        notes.append(f"Not read from the design: {some(design.unread)}.")
+        if "pool_individuals" not in design.headings:
             notes[-1] += " Pool sizes need the heading `pool_individuals`; the spec's value was used for all."
-    if empty := account.get("empty_samples"):
-        notes.append(f"Samples without any reads, taken as missing: {some(empty)}.")
-    if dropped := account.get("dropped"):
-        causes = "; ".join(f"{cause}: {count:,}" for cause, count in dropped.items())
-        notes.append(f"Kept {account['snps']:,} of {account['sites']:,} sites. Dropped, by cause: {causes}.")
-    times = len(account["training_generations"])
+    notes += empty
+    if account.dropped:
+        causes = "; ".join(f"{cause}: {count:,}" for cause, count in account.dropped.items())
+        notes.append(f"Kept {len(data):,} of {account.sites:,} sites. Dropped, by cause: {causes}.")
+    return notes
+
+
+def notes_on_method(spec: ForecastSpec, replicates: int, times: int) -> list[str]:
+    notes = []
     if spec.method.startswith("vae") and times <= spec.vae.time_batch:
         notes.append(f"With {times} training generations, the VAE's time batch shrinks to {times - 1}.")
-    if len(account["replicates"]) == 1 and spec.ne is None:
+    if replicates == 1 and spec.ne is None:
         notes.append("With one replicate, selection that touches many SNPs cannot be told from drift.")
     if spec.ne is not None and not spec.uses_ne:
         notes.append(f"`ne` is given, but {spec.method} does not use it.")
@@ -160,21 +198,20 @@ def describe_estimates(
     found: dict[str, Any] = {
         "pool_seq": {
             "ne": mean_ne(ne),
-            "ne_on_bound": bool(np.isclose(mean_ne(ne), LARGEST_NE)),
+            "ne_on_bound": bool(np.isclose(mean_ne(ne), MAX_NE)),
             "ne_by_replicate": ne,
             "absolute_s": np.quantile(abs(s), QUANTILES),
         }
     }
     if truth is None:
         return found
-    pairs = neighbours_of(data, spread(len(data), 100), 50)
+    pairs = neighbours_of(data, evenly_spaced(len(data), 100), 50)
     found["simulation"] = {"r_squared": np.quantile(truth.founders.r_squared(*pairs), QUANTILES)}
     for group, rows in (("targets", truth.targets), ("others", truth.others)):
         if len(rows):
-            observed = data[rows].filled_frequencies()
             found["simulation"][group] = {
                 "snps": len(rows),
-                "change": np.quantile(np.abs(observed[..., -1] - observed[..., 0]).mean(1), QUANTILES),
+                "change": np.quantile(frequency_change(data[rows].filled_frequencies()), QUANTILES),
                 "absolute_s": np.quantile(np.abs(s[rows]), QUANTILES),
             }
     if len(truth.targets):
@@ -202,12 +239,12 @@ def score(
     times = held_out.samples.times
     columns = np.searchsorted(generations, times)
 
-    def stored(rows: np.ndarray) -> list[np.ndarray]:
-        return [values[..., columns] for values in read_rows(path, rows).values()]
+    def stored(rows: np.ndarray) -> Bands:
+        return Bands(*(values[..., columns] for values in read_bands(path, rows)))
 
     # The cost of a score grows with the depth.
-    reads = max(float(held_out.depth[spread(len(held_out), 1000)].sum(1, float).mean()), 1)
-    rows = spread(len(training), int(np.clip(SCORED_SNPS * 1000 / reads, 1000, SCORED_SNPS)))
+    reads = max(float(held_out.depth[evenly_spaced(len(held_out), 1000)].sum(1, float).mean()), 1)
+    rows = evenly_spaced(len(training), int(np.clip(SCORED_SNPS * 1000 / reads, 1000, SCORED_SNPS)))
     scores = {
         "generations": times,
         "reads": against_reads(held_out[rows], Frequencies(*stored(rows)[:2])),
@@ -216,11 +253,10 @@ def score(
         ),
     }
     if truth and len(rows := np.r_[truth.targets, truth.others]):
-        mean, sd, low, high = stored(rows)
         true = truth.frequency(rows)[..., len(training.samples.times) :][..., scored]
         truth = replace(truth, oracle=truth.oracle[..., scored])
         last = training[rows].filled_frequencies()[..., -1]
-        scores["truth"] = against_truth(truth, true, last, Frequencies(mean, sd), low, high)
+        scores["truth"] = against_truth(truth, true, last, stored(rows))
     return scores
 
 
@@ -241,8 +277,8 @@ def selection(
     if scan:
         columns |= {
             "s": scan.s.round(6),
-            "s_low": (scan.s - 1.96 * scan.error).round(6),
-            "s_high": (scan.s + 1.96 * scan.error).round(6),
+            "s_low": scan.interval[0].round(6),
+            "s_high": scan.interval[1].round(6),
             "s_shrunk": scan.shrunk.round(6),
             "probability": scan.probability.round(4),
             "minus_log10_p": scan.minus_log10_p.round(3),
@@ -256,31 +292,40 @@ def selection(
     if truth and 0 < len(truth.targets) < len(data):
         cmh = np.concatenate([cmh_statistic(data[rows]) for rows in blocks(len(data))])
         found["targets_found"] = int((scan.fdr[truth.targets] <= fdr).sum())
-        found["auc"], found["auc_of_cmh"] = (ranking(v, truth.targets) for v in (scan.minus_log10_p, cmh))
+        found["auc"], found["auc_of_cmh"] = (
+            area_under_roc(v, truth.targets) for v in (scan.minus_log10_p, cmh)
+        )
     return found
+
+
+class LdByDistance(NamedTuple):
+    """The pairs of ld.tsv: bases apart, and the method's own estimate."""
+
+    distance: np.ndarray
+    estimate: np.ndarray
 
 
 def linkage(
     run: Run, spec: ForecastSpec, data: Experiment, truth: Truth | None, method: Forecaster
-) -> tuple[dict[str, Any] | None, dict[str, np.ndarray]]:
+) -> tuple[dict[str, Any] | None, LdByDistance | None]:
     """Write ld.tsv, if the method estimates LD. Returns scores against the founders, and the pairs."""
 
     def denoised(rows: np.ndarray) -> np.ndarray:
-        return read_rows(run.staged("forecast.h5"), rows, "past/", ("mean",))["mean"]
+        return read_rows(run.staged("forecast.h5"), "past/mean", rows)
 
-    first, second = neighbours_of(data, spread(len(data), spec.ld.focal_snps), spec.ld.window)
+    first, second = neighbours_of(data, evenly_spaced(len(data), spec.ld.focal_snps), spec.ld.window)
     if spec.ld.focal_snps >= len(data):
         first, second = first[first < second], second[first < second]
     if not len(first) or not (own := method.ld_estimators(denoised, spec.ld.window)):
-        return None, {}
-    baselines = Baselines(data, max(min(spec.vae.time_batch, len(data.samples.times) - 1), 2))
+        return None, None
+    baselines = LdBaselines(data, max(min(spec.vae.time_batch, len(data.samples.times) - 1), 2))
     estimators = own | {"scalar_product": baselines.scalar_product, "ldx": baselines.ldx}
     columns = {name: estimate(first, second).round(4) for name, estimate in estimators.items()}
     columns["lesser_change"] = baselines.lesser_change(first, second).round(4)
     rows = _rows(data, [data.pos[second], *columns.values()], first)
     write_table(run.staged("ld.tsv"), ["chrom", "pos", "other_pos", *columns], rows)
-    pairs = columns | {"distance": np.abs(data.pos[first] - data.pos[second])}
     found: dict[str, Any] = {"pairs": len(first), "estimator": next(iter(own))}
+    pairs = LdByDistance(np.abs(data.pos[first] - data.pos[second]), columns[found["estimator"]])
     if truth and len(truth.targets) + len(truth.others):
         first, second = neighbours_of(data, np.sort(np.r_[truth.targets, truth.others]), spec.ld.window)
         estimates = {name: estimate(first, second) for name, estimate in estimators.items()}
@@ -295,12 +340,8 @@ def export(run: Run, data: Experiment, truth: Truth) -> None:
     samples = data.samples
     with run.output("reads.sync.gz") as scratch:
         write_sync(scratch, data)
-    design = (
-        4 + np.arange(len(samples.time)),
-        samples.replicate + 1,
-        samples.generation,
-        samples.chromosomes / 2,
-    )
+    columns = SyncFile.first_column + np.arange(len(samples.time))
+    design = (columns, samples.replicate + 1, samples.generation, samples.chromosomes / 2)
     header = ["column", "replicate", "generation", "pool_individuals"]
     write_table(run.staged("design.tsv"), header, np.column_stack(design).astype(int).tolist())
     targets = _rows(data, [BASES[data.alleles[truth.targets, 0]], truth.effects], truth.targets)

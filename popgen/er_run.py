@@ -1,6 +1,5 @@
 """`popgen forecast`: from a spec to a run folder."""
 
-import logging
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -9,14 +8,16 @@ import numpy as np
 
 from .compute import thread_count, using_threads
 from .er_baselines import NoChange, WrightFisher, estimate_ne, estimate_s, given_ne, mean_ne
-from .er_counts import Reads
+from .er_counts import Accounting, Reads
 from .er_data import Experiment, Forecaster, Samples
 from .er_results import (
     describe_data,
     describe_estimates,
+    describe_file,
     export,
     linkage,
-    notes_on,
+    notes_on_data,
+    notes_on_method,
     score,
     selection,
     summary,
@@ -29,8 +30,6 @@ from .er_vae import VaeForecaster, require_even_spacing
 from .errors import PopgenError
 from .runs import Run, dispensable, open_run
 from .spec import SpecSource, load_spec
-
-log = logging.getLogger(__name__)
 
 FORMAT = "popgen-forecast-result/1"
 MAX_FORECAST_GENERATIONS = 200
@@ -45,9 +44,9 @@ class ForecastPlan:
         self.spec = spec
         self.reads = Reads(spec.data) if spec.data else None
         samples = self.reads.samples if self.reads else samples_of(spec.simulate)  # type: ignore[arg-type]
-        self.training = samples.times[
-            samples.times <= (np.inf if spec.train_until is None else spec.train_until)
-        ]
+        self.replicates = samples.replicates
+        last = np.inf if spec.train_until is None else spec.train_until
+        self.training = samples.times[samples.times <= last]
         if len(self.training) < 2:
             raise PopgenError(
                 f"train_until: too few time points: {spec.train_until} leaves {len(self.training)} for "
@@ -66,7 +65,7 @@ class ForecastPlan:
             if early := [value for value in values if value is not None and value <= last]:
                 raise PopgenError(f"{key}: {early[0]} is not after the last training generation, {last}")
         end = spec.forecast_to or max([samples.times[-1], *spec.forecast_at])
-        end += step * (end == last)
+        end += step if end == last else 0
         held_out = samples.times[(samples.times > last) & (samples.times <= end)]
         evenly = np.ptp(np.diff(self.training)) == 0
         steps = np.arange((last if evenly else max([last, *held_out])) + step, end, step)
@@ -78,14 +77,14 @@ class ForecastPlan:
             )
         return generations
 
-    def load(self, cache: Path) -> tuple[Experiment, Truth | None, dict[str, Any]]:
-        """All the samples, the truth if it is known, and an account of the data."""
-        spec, truth = self.spec, None
+    def load(self, cache: Path) -> tuple[Experiment, Truth | None, Accounting | None]:
+        """All the samples, with a simulation's truth or the account of a file."""
+        spec, truth, account = self.spec, None, None
         if self.reads:
             data, account = self.reads.load(self.train_until, cache)
         else:
             assert spec.simulate
-            (data, truth), account = load_simulated(spec.simulate, spec.seed, self.train_until, cache), {}
+            data, truth = load_simulated(spec.simulate, spec.seed, self.train_until, cache)
         if isinstance(spec.ne, dict) and (unknown := sorted(spec.ne.keys() - set(data.contigs))):
             raise PopgenError(
                 f"ne: no SNP lies on {unknown[0]}; the contigs are {', '.join(data.contigs):.200}"
@@ -94,7 +93,16 @@ class ForecastPlan:
         read = np.unique(training.samples.generation[training.depth.any(0)])
         if len(read) < 2:
             raise PopgenError(f"too few time points: only generation {read[0]} has reads, and two are needed")
-        return data, truth, describe_data(data, self.train_until, self.generations) | account
+        return data, truth, account
+
+    def describe(self, data: Experiment, account: Accounting | None) -> tuple[dict[str, Any], list[str]]:
+        """The `data` and the `notes` of a result."""
+        design = self.reads.design if self.reads else None
+        described = describe_data(data, self.train_until, self.generations)
+        if design and account:
+            described |= describe_file(design, account)
+        notes = notes_on_method(self.spec, len(self.replicates), len(self.training))
+        return described, notes_on_data(data, design, account) + notes
 
 
 def forecast(
@@ -143,12 +151,12 @@ def _work(plan: ForecastPlan, run: Run) -> dict[str, Any]:
     path = write_forecast(run, training, method, plan.generations)
 
     scan = method.scan() if isinstance(method, StateSpaceForecaster) else None
-    result: dict[str, Any] = {"format": FORMAT, "method": spec.method, "label": spec.label, "data": account}
+    described, notes = plan.describe(data, account)
+    result: dict[str, Any] = {"format": FORMAT, "method": spec.method, "label": spec.label, "data": described}
     result |= describe_estimates(training, truth, ne, s) | method.describe()
     result["selection"] = selection(run, training, truth, s, scan, spec.state_space.fdr)
-    notes = notes_on(spec, account)
     result |= {"scores": None, "ld": None}
-    pairs: dict[str, np.ndarray] = {}
+    pairs = None
     with dispensable("The scores", notes):
         result["scores"] = score(path, training, held_out, truth, plan.generations)
     with dispensable("The estimates of LD", notes):
@@ -171,30 +179,31 @@ def check_forecast(
     plan = ForecastPlan(settings)
     with using_threads(threads):
         if made := settings.simulate:
-            account = {
+            snps, notes = made.snps, notes_on_method(settings, made.replicates, len(plan.training))
+            described = {
                 "simulated": True,
-                "snps": made.snps,
-                "replicates": list(samples_of(made).replicates),
+                "snps": snps,
+                "replicates": list(plan.replicates),
                 "training_generations": plan.training.tolist(),
                 "forecast_generations": plan.generations.tolist(),
             }
         else:
-            account = plan.load(cache)[2]
-        seconds = _expected_seconds(plan, account)
-    return {"data": account, "notes": notes_on(settings, account), "expected_seconds": seconds}
+            data, _, account = plan.load(cache)
+            snps, (described, notes) = len(data), plan.describe(data, account)
+        return {"data": described, "notes": notes, "expected_seconds": _expected_seconds(plan, snps)}
 
 
-def _expected_seconds(plan: ForecastPlan, account: dict[str, Any]) -> float:
+def _expected_seconds(plan: ForecastPlan, snps: int) -> float:
     """From costs measured on one core of a 2024 server, once Numba has compiled."""
-    spec, series = plan.spec, account["snps"] * len(account["replicates"])
-    work = series * 1e-7 * (3 * len(plan.generations) + len(plan.training)) + account["snps"] * 1e-5
+    spec, series = plan.spec, snps * len(plan.replicates)
+    work = series * 1e-7 * (3 * len(plan.generations) + len(plan.training)) + snps * 1e-5
     if spec.simulate:
         work += series * len(spec.simulate.generations) * 4e-7
-        work += account["snps"] * (5e-4 if spec.simulate.founders == "msprime" else 2e-5)
+        work += snps * (5e-4 if spec.simulate.founders == "msprime" else 2e-5)
     else:
         work += series * len(plan.training) * 1e-7
     if spec.method == "state-space":
-        work += 2 + account["snps"] * 3e-5 + series * 1.5e-7 * len(plan.training) ** 2
+        work += 2 + snps * 3e-5 + series * 1.5e-7 * len(plan.training) ** 2
     elif spec.method.startswith("vae"):
         steps = (plan.generations[-1] - plan.train_until) / (plan.training[1] - plan.training[0])
         examples = min(spec.vae.steps * spec.vae.batch, spec.vae.passes * series)

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from .er_data import Experiment, Frequencies
+from .er_data import Bands, Experiment, Frequencies
 from .er_moments import score_counts, spread_of
 from .er_simulate import Truth
 
 #: No method is held to a frequency nearer 0 or 1 than this, about the rate of sequencing errors.
-SUREST = 0.001
+MIN_FREQUENCY = 0.001
 
 
 def with_interval(values: np.ndarray) -> dict[str, float] | None:
@@ -35,9 +35,7 @@ def relative_distance(true: np.ndarray, last: np.ndarray, forecast: Frequencies)
     return {name: abs(real - ours) - abs(real - same[:, None]) for name, (real, ours, same) in cases.items()}
 
 
-def against_truth(
-    truth: Truth, true: np.ndarray, last: np.ndarray, forecast: Frequencies, low: np.ndarray, high: np.ndarray
-) -> dict[str, Any]:
+def against_truth(truth: Truth, true: np.ndarray, last: np.ndarray, forecast: Bands) -> dict[str, Any]:
     """Scores of arrays whose rows are the targets and then the others, at the held-out generations."""
     groups = {"targets": slice(len(truth.targets)), "others": slice(len(truth.targets), None)}
 
@@ -51,9 +49,9 @@ def against_truth(
             for name, values in relative_distance(true, last, forecast).items()
         }
 
-    covered = (low <= true + 1e-6) & (true - 1e-6 <= high)
+    covered = (forecast.low <= true + 1e-6) & (true - 1e-6 <= forecast.high)
     scores = {
-        "distance": summary(forecast),
+        "distance": summary(Frequencies(forecast.mean, forecast.sd)),
         "coverage": covered.mean(),
         "coverage_of_targets": covered[groups["targets"]].mean() if len(truth.targets) else None,
         "absolute_error": np.abs(true - forecast.mean).mean(),
@@ -78,7 +76,7 @@ def against_reads(held_out: Experiment, forecast: Frequencies) -> dict[str, Any]
     if not seen.any():
         return None
     error = (mean - held_out.counts / np.maximum(held_out.depth, 1))[seen]
-    mean = np.clip(mean, SUREST, 1 - SUREST)
+    mean = np.clip(mean, MIN_FREQUENCY, 1 - MIN_FREQUENCY)
     spread = 1 - (1 - spread_of(mean, sd)) * (1 - 1 / samples.chromosomes)
     log_score, crps, covered = score_counts(
         mean[seen], spread[seen], held_out.counts[seen], held_out.depth[seen]
@@ -102,7 +100,7 @@ def cmh_statistic(data: Experiment) -> np.ndarray:
     return excess**2 / np.maximum(variance, 1e-12)
 
 
-def ranking(score: np.ndarray, selected: np.ndarray) -> float:
+def area_under_roc(score: np.ndarray, selected: np.ndarray) -> float:
     """The chance that a selected SNP scores above another: the area under the ROC curve."""
     ranks = stats.rankdata(score)[selected]
     return (ranks.mean() - (len(ranks) + 1) / 2) / (len(score) - len(ranks))

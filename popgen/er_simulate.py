@@ -12,7 +12,7 @@ import numba
 import numpy as np
 
 from .compute import thread_map, track
-from .er_data import Experiment, Samples, blocks
+from .er_data import BY_SNP, Experiment, Samples, blocks
 from .er_spec import Simulate
 from .errors import PopgenError
 from .storage import new_hdf5, open_hdf5, prepared
@@ -21,6 +21,8 @@ from .storage import new_hdf5, open_hdf5, prepared
 BLOCK_SPACING = 25
 #: msprime simulates stretches of at most this many SNPs, independently of each other.
 COALESCENT_SNPS = 500
+#: Far-apart SNPs are unlinked in any case, so msprime's 4 Ne r is capped at this much for each SNP.
+MAX_RHO_PER_SNP = 4.0
 FORMAT = "popgen-simulated-experiment/1"
 #: The paper scores 9,000 SNPs that lie 500 SNPs or more from every target: 12,600 bases at its density.
 OTHERS, TARGET_MARGIN = 9000, 12_600
@@ -37,8 +39,8 @@ class Founders:
         """(SNP, haplotype) of 0 and 1."""
         return np.unpackbits(self.packed[rows], axis=1, count=self.haplotypes)
 
-    def frequency(self, rows: slice | np.ndarray = slice(None)) -> np.ndarray:
-        return np.bitwise_count(self.packed[rows]).sum(1) / self.haplotypes
+    def frequency(self) -> np.ndarray:
+        return np.bitwise_count(self.packed).sum(1) / self.haplotypes
 
     def r_squared(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         """Hill and Robertson's r^2 for pairs of SNPs."""
@@ -47,9 +49,8 @@ class Founders:
         for part in blocks(len(first)):
             p, q = frequency[first[part]], frequency[second[part]]
             both = np.bitwise_count(self.packed[first[part]] & self.packed[second[part]]).sum(1)
-            result[part] = (both / self.haplotypes - p * q) ** 2 / np.maximum(
-                p * (1 - p) * q * (1 - q), 1e-12
-            )
+            d = both / self.haplotypes - p * q
+            result[part] = d**2 / np.maximum(p * (1 - p) * q * (1 - q), 1e-12)
         return result
 
 
@@ -87,13 +88,13 @@ def _coalescent(
     """Offsets and alleles of `snps` SNPs with frequencies between 0.05 and 0.95."""
     import msprime
 
-    # Time runs in units of 4 Ne generations. Far-apart SNPs are unlinked in any case, so rho is capped.
+    # Time runs in units of 4 Ne generations.
     trees = msprime.sim_ancestry(
         spec.individuals,
         population_size=0.25,
         sequence_length=1,
         discrete_genome=False,
-        recombination_rate=min(spec.founder_rho * length, 4.0 * snps),
+        recombination_rate=min(spec.founder_rho * length, MAX_RHO_PER_SNP * snps),
         random_seed=int(rng.integers(1, 2**32)),
     )
     theta = snps / 2
@@ -188,20 +189,6 @@ def _meiosis(
                 event += 1
             children[child, site] = parents[strand, site]
     return children
-
-
-def hand_down_plain(founders: Founders, pedigree: Pedigree) -> np.ndarray:
-    """Every generation's alleles, (generation, haplotype, SNP): the twin of `allele_counts`."""
-    history = [np.ascontiguousarray(founders.alleles(slice(None)).T)]
-    generation, child = np.divmod(pedigree.crossover_gamete, founders.haplotypes)
-    for index, source in enumerate(pedigree.source):
-        switches = np.zeros(history[0].shape, int)
-        for gamete, pos in zip(
-            child[generation == index], pedigree.crossover_pos[generation == index], strict=True
-        ):
-            switches[gamete] += founders.pos > pos
-        history.append(np.take_along_axis(history[-1], source[:, None] ^ (switches % 2), axis=0))
-    return np.stack(history)
 
 
 def allele_counts(founders: Founders, pedigrees: list[Pedigree], generations: np.ndarray) -> np.ndarray:
@@ -403,17 +390,16 @@ def simulate_experiment(spec: Simulate, seed: int, train_until: int) -> tuple[Ex
 
 def load_simulated(spec: Simulate, seed: int, train_until: int, cache: Path) -> tuple[Experiment, Truth]:
     """`simulate_experiment`, kept in the cache so that every method meets the same data at no new cost."""
-    of_data = ("contig", "pos", "alleles", "counts", "depth")
     of_truth = [field.name for field in fields(Truth) if field.name != "founders"]
 
     def build(path: Path) -> None:
         data, truth = simulate_experiment(spec, seed, train_until)
         with new_hdf5(path, FORMAT) as file:
-            file.update({name: getattr(data, name) for name in of_data})
+            file.update({name: getattr(data, name) for name in BY_SNP})
             file.update({name: getattr(truth, name) for name in of_truth}, founders=truth.founders.packed)
 
     settings = [FORMAT, spec.model_dump(exclude={"export"}), seed, train_until]
     with open_hdf5(prepared(cache, "experiment", settings, build), FORMAT) as file:
-        data = Experiment(("2L",), samples=samples_of(spec), **{name: file[name][:] for name in of_data})
+        data = Experiment(("2L",), samples=samples_of(spec), **{name: file[name][:] for name in BY_SNP})
         founders = Founders(data.pos, file["founders"][:], 2 * spec.individuals)
         return data, Truth(founders=founders, **{name: file[name][:] for name in of_truth})

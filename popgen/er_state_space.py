@@ -12,29 +12,43 @@ import numpy as np
 from scipy import optimize, special, stats
 
 from .compute import thread_map, track
-from .er_baselines import LARGEST_NE, given_ne
-from .er_data import FOUNDERS, Estimator, Experiment, Forecaster, Frequencies, blocks, spread
+from .er_baselines import MAX_NE, given_ne
+from .er_data import FOUNDERS, Estimator, Experiment, Forecaster, Frequencies, blocks, evenly_spaced
 from .er_ld import LearnedLd
 from .er_moments import project
-from .er_posterior import STRETCHES, Observations, Posterior, Prior, Series, learn_prior
+from .er_posterior import STRETCHES, Observations, Posterior, Prior, Series, learn_prior, sums_by_stretch
 from .er_spec import ForecastSpec
 
 #: A contig with fewer informative SNPs takes the whole genome's Ne, as do all but the largest contigs.
-LEAST_SNPS, MOST_CONTIGS = 200, 100
+MIN_SNPS_FOR_NE, MAX_CONTIGS_WITH_NE = 200, 100
 #: The most drift, span / (2 Ne), that is searched: by then 99% of the diversity is gone.
-MOST_DRIFT = 5.0
+MAX_DRIFT = 5.0
+#: Ne is fitted to SNPs within this of a frequency of one half, where drift is nearly Gaussian.
+COMMON = 0.4
+#: Replicates times the square of the time points, which a SNP's cost follows, in about the paper's design.
+REFERENCE_COST = 500
+#: Caps on the linear model's spread and correlations, which know no bounds: at 1 a beta is degenerate.
+MAX_SPREAD, MAX_CORRELATION = 0.9, 0.99
 #: SNPs on each side that may be copied.
 WINDOW = 500
 #: A copy's correlation with its original, and the standard deviation between their starts' logits.
-LIKENESS, START_SD = 0.8, 0.25
+COPY_CORRELATION, START_SD = 0.8, 0.25
 #: The prior odds of copying no neighbour.
-ALONE = 0.01
+ODDS_OF_NO_COPY = 0.01
 #: The values of `Neighbours.reach` that are tried: LD that fades within the window, and LD that does not.
-REACHES = (10, 300)
+LD_RANGES = (10, 300)
 #: The least `Neighbours.variance_left`. Below it, intervals on simulated data were too narrow.
-LEAST_LEFT = 0.4
+MIN_VARIANCE_LEFT = 0.4
 #: Guides move an estimate by at most this many of its own standard deviations.
-FARTHEST = 1.5
+MAX_SHIFT_IN_SD = 1.5
+#: A guide keeps at least this share of its SNP's noise variance, since nearby SNPs share reads and pools.
+MIN_GUIDE_NOISE = 0.03
+#: Guides are compared on at most so many axes, each with this ratio of signal to noise: others add only cost.
+MAX_AXES, MIN_SIGNAL = 64, 0.08
+#: The ridge penalty, in weighted observations, that draws `Neighbours.weights` toward the SNP's own estimate.
+RIDGE = 10
+#: Guides are used if their mean gain in validation passes this many standard errors.
+MIN_GAIN_IN_ERRORS = 2
 #: The weights that leave a SNP's own estimate as it is.
 _OWN = np.array([1.0, 0.0, 1.0, 0.0])
 #: The search for Ne stops within 0.3% of its optimum, so a value within this share of a bound lies on it.
@@ -58,39 +72,40 @@ class Drift:
         return Observations(data).series(1 / (2 * self.ne[data.contig, 0]), self.extra_noise, self.head_start)
 
 
-def affordable(data: Experiment, snps: int) -> int:
+def subsample_size(data: Experiment, snps: int) -> int:
     """`snps`, or fewer for a design so large that each costs more than in the paper's."""
-    return int(np.clip(snps * 500 / (len(data.samples.replicates) * len(data.samples.times) ** 2), 50, snps))
+    cost = len(data.samples.replicates) * len(data.samples.times) ** 2
+    return int(np.clip(snps * REFERENCE_COST / cost, 50, snps))
 
 
 def learn_drift(data: Experiment, given: np.ndarray) -> Drift:
-    """Fit Ne to the differences between replicates, which shared selection does not touch.
+    """Restricted maximum likelihood: Ne from the differences between replicates, which shared s leaves alone.
 
     With one replicate, all change counts as drift. `given` is each contig's Ne or NaN.
     """
     samples = data.samples
     frequency = data.counts.sum(1, float) / np.maximum(data.depth.sum(1, float), 1)
-    common = np.abs(frequency - 0.5) <= max(0.4, np.quantile(np.abs(frequency - 0.5), 0.05))
+    common = np.abs(frequency - 0.5) <= max(COMMON, np.quantile(np.abs(frequency - 0.5), 0.05))
     rows = np.flatnonzero(common)
-    chosen = rows[spread(len(rows), affordable(data, 4000))]
+    chosen = rows[evenly_spaced(len(rows), subsample_size(data, 4000))]
     everywhere, known = Observations(data[chosen]), given[data.contig[chosen]]
     span = everywhere.times[-1]
-    # The parameter is the log of all the drift, span / (2 Ne).
-    limits = (np.log(span / (2 * LARGEST_NE)), np.log(MOST_DRIFT))
+    # The parameters are log(span / (2 Ne)), the extra noise in percent, and the head start in spans.
+    limits = (np.log(span / (2 * MAX_NE)), np.log(MAX_DRIFT))
     latest_start = 0 if FOUNDERS in samples.replicate else samples.times[0]
     # Until a replicate is followed over two intervals, noise in its last sample cannot be told from drift.
-    noisiest = 20 * (np.bincount(samples.replicate[samples.time > 0]).max() > 1 or not np.isnan(known).any())
+    separable = np.bincount(samples.replicate[samples.time > 0]).max() > 1 or not np.isnan(known).any()
 
     def cost(x: np.ndarray) -> float:
         rate = np.where(np.isnan(known), np.exp(x[0]) / span, 1 / (2 * known))
         return -everywhere.series(rate, x[1] / 100, x[2] * span).log_likelihood_of_drift().mean()
 
-    bounds = [limits, (0, noisiest), (0, latest_start / span)]
+    bounds = [limits, (0, 20 if separable else 0), (0, latest_start / span)]
     best = optimize.minimize(cost, [np.log(0.03), 0, 0], bounds=bounds, options={"ftol": 1e-7, "eps": 1e-5}).x
     extra_noise, head_start = best[1] / 100, best[2] * span
 
     def estimate(rows: np.ndarray) -> np.ndarray:
-        observations = Observations(data[rows[spread(len(rows), affordable(data, 10_000))]])
+        observations = Observations(data[rows[evenly_spaced(len(rows), subsample_size(data, 10_000))]])
 
         def likelihood(x: float) -> np.ndarray:
             series = observations.series(np.exp(x) / span, extra_noise, head_start)
@@ -100,7 +115,7 @@ def learn_drift(data: Experiment, given: np.ndarray) -> Drift:
         # Linked SNPs drift together, so the variance is the sandwich estimate over long stretches.
         below, at, above = (likelihood(x + step) for step in (-0.1, 0, 0.1))
         curvature = max((2 * at - below - above).sum() / 0.01, 1e-9)
-        scores = np.array([part.sum() for part in np.array_split((above - below) / 0.2, STRETCHES)])
+        scores = sums_by_stretch((above - below) / 0.2)
         error = np.sqrt(max(STRETCHES * scores.var(ddof=1), curvature)) / curvature
         reach = stats.t.ppf(0.975, STRETCHES - 1) * error
         return span / 2 / np.exp(np.clip([x, x + reach, x - reach], *limits))
@@ -111,13 +126,13 @@ def learn_drift(data: Experiment, given: np.ndarray) -> Drift:
     edges = np.searchsorted(data.contig[rows], np.arange(len(given) + 1))
     own = ~np.isnan(given)
     ne[:-1][own] = given[own, None]
-    for contig in np.argsort(-np.diff(edges), kind="stable")[:MOST_CONTIGS]:
+    for contig in np.argsort(-np.diff(edges), kind="stable")[:MAX_CONTIGS_WITH_NE]:
         part = rows[edges[contig] : edges[contig + 1]]
-        if not own[contig] and len(part) >= min(LEAST_SNPS, len(rows)):
+        if not own[contig] and len(part) >= min(MIN_SNPS_FOR_NE, len(rows)):
             own[contig] = True
             if len(part) < len(rows):
                 ne[contig] = estimate(part)
-    return Drift(ne, is_given, (span / (2 * MOST_DRIFT), LARGEST_NE), own, extra_noise, head_start)
+    return Drift(ne, is_given, (span / (2 * MAX_DRIFT), MAX_NE), own, extra_noise, head_start)
 
 
 def signal_axes(series: Series, prior: Prior) -> tuple[np.ndarray, np.ndarray]:
@@ -133,26 +148,26 @@ def signal_axes(series: Series, prior: Prior) -> tuple[np.ndarray, np.ndarray]:
     signal += np.tile(selected, (replicates, replicates))
     scaled = np.diag(weight) - np.outer(weight, weight**2) / (weight @ weight)
     variances, axes = np.linalg.eigh(scaled @ signal @ scaled.T)
-    kept = slice(-int(np.clip((variances > 0.08).sum(), 1, 64)), None)
+    kept = slice(-int(np.clip((variances > MIN_SIGNAL).sum(), 1, MAX_AXES)), None)
     return scaled.T @ axes[:, kept], variances[kept]
 
 
-def level(series: Series) -> np.ndarray:
+def mean_frequency(series: Series) -> np.ndarray:
     """Each SNP's frequency averaged over all its samples, (SNP, 1, 1)."""
     weight = 1 / series.noise
     return (weight * series.observed).sum((1, 2), keepdims=True) / (weight.sum((1, 2), keepdims=True) + 1e-9)
 
 
-def removable(series: Series, alone: Posterior) -> np.ndarray:
-    """The variance of the true frequencies less that of their level, of which guides know nothing."""
+def variance_reducible_by_linkage(series: Series, alone: Posterior) -> np.ndarray:
+    """The variance of the true frequencies less that of their mean, of which guides know nothing."""
     return np.maximum(alone.variance - 1 / ((1 / series.noise).sum((1, 2), keepdims=True) + 1e-9), 0)
 
 
 def scaled_changes(series: Series, alone: Posterior) -> np.ndarray:
-    """Observed frequencies about their level, over sqrt(p (1 - p)); the model fills the gaps."""
+    """Observed frequencies about their mean, over sqrt(p (1 - p)); the model fills the gaps."""
     modelled = np.concatenate([alone.mean, alone.mean.mean(1, keepdims=True)], 1)
     filled = np.where(np.isfinite(series.noise), series.observed, modelled)
-    return (filled - level(series)) / np.sqrt(series.diversity[:, :1, None])
+    return (filled - mean_frequency(series)) / np.sqrt(series.diversity[:, :1, None])
 
 
 @dataclass(frozen=True)
@@ -174,7 +189,7 @@ class Neighbours:
     weights: tuple[float, ...] = (1, 0, 1, 0)
     """Of the SNP's own estimate and its guide's: in the replicates' mean, and then in their differences."""
     variance_left: float = 1.0
-    """The share of `removable` that guides leave."""
+    """The share of `variance_reducible_by_linkage` that guides leave."""
 
     def guide(self, series: Series, alone: Posterior, contig: np.ndarray) -> Series:
         """The guides of consecutive SNPs, as if they were those SNPs' data."""
@@ -183,19 +198,16 @@ class Neighbours:
         seen = changes[:, :-1].reshape(len(changes), -1) @ self.axes.astype(np.float32)
         start = special.logit(np.clip(alone.mean[:, :, 0].mean(1), 0.01, 0.99)) / START_SD
         kept = self.variances / (1 + self.variances)
-        apart, copied = 1 + self.variances * (1 - LIKENESS**2 * kept), LIKENESS * kept * seen
+        apart, copied = 1 + self.variances * (1 - COPY_CORRELATION**2 * kept), COPY_CORRELATION * kept * seen
         # Log likelihoods are sums of a term of the focal SNP, one of the neighbour, and a product of the two.
         focal = np.column_stack([seen / apart, start]).astype(np.float32)
         other = np.column_stack([copied, start]).astype(np.float32)
-        of_focal, of_other = (
-            (-(start**2) / 2).astype(np.float32),
-            -((copied**2 / apart).sum(1) + start**2) / 2,
-        )
-        of_other = of_other.astype(np.float32)
+        of_focal = (-(start**2) / 2).astype(np.float32)
+        of_other = (-((copied**2 / apart).sum(1) + start**2) / 2).astype(np.float32)
         by_itself = (
             seen**2 * (1 / apart - 1 / (1 + self.variances)) + np.log(apart / (1 + self.variances))
         ) / 2
-        by_itself = (by_itself.sum(1) + np.log(ALONE)).astype(np.float32)
+        by_itself = (by_itself.sum(1) + np.log(ODDS_OF_NO_COPY)).astype(np.float32)
 
         tile = 128
         distance = np.abs(np.arange(-WINDOW, WINDOW + tile) - np.arange(tile)[:, None])
@@ -220,8 +232,10 @@ class Neighbours:
             weights = np.copysign(likelier - opposite, product)
             guide[rows] = (weights @ flat[around] + own[:, None] * flat[rows]) / total[:, None]
             share[rows] = (np.vecdot(weights, weights) + own**2) / total**2
-        observed = level(series) + guide.reshape(changes.shape) * np.sqrt(series.diversity[:, :1, None])
-        noise = series.noise * np.maximum(share, 0.03)[:, None, None]
+        observed = mean_frequency(series) + guide.reshape(changes.shape) * np.sqrt(
+            series.diversity[:, :1, None]
+        )
+        noise = series.noise * np.maximum(share, MIN_GUIDE_NOISE)[:, None, None]
         return replace(series, observed=observed, noise=noise, drift=series.drift * self.drift_share)
 
     def combine(self, series: Series, alone: Posterior, guided: Posterior) -> Posterior:
@@ -230,12 +244,12 @@ class Neighbours:
         # turn a selected SNP's own signal against it. The priors have shrunk both trends already.
         both = sum(self.weights[:2])
         share = np.clip(self.weights[1] / max(both, 1e-9), 0, 1)
-        mean = level(series) + terms(series, alone.mean, guided.mean) @ np.array(self.weights)
-        reach = FARTHEST * np.sqrt(alone.variance)
+        mean = mean_frequency(series) + terms(series, alone.mean, guided.mean) @ np.array(self.weights)
+        reach = MAX_SHIFT_IN_SD * np.sqrt(alone.variance)
         return replace(
             alone,
             mean=np.clip(mean, alone.mean - reach, alone.mean + reach),
-            variance=alone.variance - (1 - self.variance_left) * removable(series, alone),
+            variance=alone.variance - (1 - self.variance_left) * variance_reducible_by_linkage(series, alone),
             ahead=max(both, 1) * ((1 - share) * alone.ahead + share * guided.ahead),
             # A guide is surer of its own trend than of the SNP's, so its variance counts half.
             ahead_variance=(1 - share / 2) * alone.ahead_variance + share / 2 * guided.ahead_variance,
@@ -246,7 +260,7 @@ class Neighbours:
 def terms(series: Series, own: np.ndarray, theirs: np.ndarray) -> np.ndarray:
     """What `Neighbours.weights` multiply, on a last axis, for two estimates (SNP, replicate, time)."""
     means = [values.mean(1, keepdims=True) for values in (own, theirs)]
-    shared = (np.broadcast_to(mean - level(series), own.shape) for mean in means)
+    shared = (np.broadcast_to(mean - mean_frequency(series), own.shape) for mean in means)
     return np.stack([*shared, own - means[0], theirs - means[1]], -1)
 
 
@@ -258,19 +272,17 @@ def stretches(data: Experiment, snps: int) -> tuple[np.ndarray, np.ndarray]:
     return rows, np.cumsum((np.diff(rows, prepend=-1) > 1) | (np.diff(data.contig[rows], prepend=0) > 0))
 
 
-def learn_neighbours(
-    data: Experiment, drift: Drift, prior: Prior
-) -> tuple[Neighbours | None, dict[str, Any]]:
+def learn_neighbours(data: Experiment, drift: Drift, prior: Prior) -> tuple[Neighbours | None, float | None]:
     """Forecast the last training generation from the others, with guides and without, to weigh the two.
 
     Nearby SNPs share reads and pooled individuals, so their agreement alone would prove nothing. Returns no
-    neighbours unless they clearly help, and an account of the trial.
+    neighbours unless they clearly help, and the share of the squared error that they removed.
     """
     if len(data.samples.times) < 3 or len(data) < 5 * STRETCHES:
-        return None, {"used": False}
-    rows, contig = stretches(data, affordable(data, 20_000))
+        return None, None
+    rows, contig = stretches(data, subsample_size(data, 20_000))
     whole, earlier = drift.series(data[rows]), drift.series(data[rows].split(data.samples.times[-2])[0])
-    last, target = whole.times[-1:], whole.observed[:, :-1, -1:] - level(earlier)
+    last, target = whole.times[-1:], whole.observed[:, :-1, -1:] - mean_frequency(earlier)
     alone = earlier.posterior(prior, last)
     # Errors count in units of what sampling and drift would leave.
     variance = whole.noise[:, :-1, -1:] + whole.drift[:, None, -1:] + alone.variance[..., -1:]
@@ -280,7 +292,7 @@ def learn_neighbours(
         return posterior.mean[..., -1:] + (posterior.ahead * earlier.diversity[:, -1:] / 2)[:, None]
 
     trials = []
-    for reach in REACHES:
+    for reach in LD_RANGES:
         trial = Neighbours(*signal_axes(earlier, prior), reach, prior)
         guide = trial.guide(earlier, alone, contig)
         trial = _with_own_prior(trial, guide)
@@ -290,19 +302,19 @@ def learn_neighbours(
         trials.append((error, replace(trial, weights=tuple(weights))))
     error, best = min(trials, key=lambda trial: trial[0].sum())
     unaided = _cross_validated(x * _OWN, y)[1]
-    gain = min(unaided, _by_stretch((y - x @ _OWN) ** 2), key=np.sum) - error
-    account = {"used": bool(gain.mean() > 2 * stats.sem(gain)), "gain": gain.sum() / (gain + error).sum()}
-    if not account["used"]:
-        return None, account
-    left = max(1 - gain.sum() / ((removable(earlier, alone)[..., -1:] / variance).sum() + 1e-9), LEAST_LEFT)
+    gain = min(unaided, sums_by_stretch((y - x @ _OWN) ** 2), key=np.sum) - error
+    share = gain.sum() / (gain + error).sum()
+    if not gain.mean() > MIN_GAIN_IN_ERRORS * stats.sem(gain):
+        return None, share
+    reducible = (variance_reducible_by_linkage(earlier, alone)[..., -1:] / variance).sum()
+    left = max(1 - gain.sum() / (reducible + 1e-9), MIN_VARIANCE_LEFT)
     best = Neighbours(*signal_axes(whole, prior), best.reach, prior, 1.0, best.weights, left)
-    best = _with_own_prior(best, best.guide(whole, whole.posterior(prior, last + 1), contig))
-    return best, account | {"reach": best.reach, "weights": best.weights, "variance_left": left}
+    return _with_own_prior(best, best.guide(whole, whole.posterior(prior, last + 1), contig)), share
 
 
 def _with_own_prior(neighbours: Neighbours, guide: Series) -> Neighbours:
     """Guides hold only the drift that neighbours share, so they show selection more sharply."""
-    guide = guide[spread(len(guide.drift), 3000)]
+    guide = guide[evenly_spaced(len(guide.drift), 3000)]
 
     def cost(share: float) -> float:
         return -replace(guide, drift=guide.drift * share).log_likelihood_of_drift().sum()
@@ -310,10 +322,6 @@ def _with_own_prior(neighbours: Neighbours, guide: Series) -> Neighbours:
     share = optimize.minimize_scalar(cost, bounds=(0.2, 1), options={"xatol": 0.03}).x
     prior = learn_prior(replace(guide, drift=guide.drift * share), neighbours.prior)
     return replace(neighbours, prior=prior, drift_share=share)
-
-
-def _by_stretch(values: np.ndarray) -> np.ndarray:
-    return np.array([part.sum() for part in np.array_split(values, STRETCHES)])
 
 
 def _cross_validated(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -324,7 +332,7 @@ def _cross_validated(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarr
         [part.reshape(-1, 5).T @ part.reshape(-1, 5) for part in np.array_split(rest, STRETCHES)]
     )
     fitted = np.concatenate([grams.sum(0) - grams, grams.sum(0, keepdims=True)])
-    change = np.linalg.solve(fitted[:, :4, :4] + 10 * np.eye(4), fitted[:, :4, 4:])[..., 0]
+    change = np.linalg.solve(fitted[:, :4, :4] + RIDGE * np.eye(4), fitted[:, :4, 4:])[..., 0]
     signed = np.column_stack([change[:-1], -np.ones(STRETCHES)])
     return _OWN + change[-1], np.vecdot(signed, np.matvec(grams, signed))
 
@@ -343,6 +351,11 @@ class Scan:
     fdr: np.ndarray
     """Benjamini and Hochberg's: the least false-discovery rate at which the SNP is a discovery."""
 
+    @property
+    def interval(self) -> tuple[np.ndarray, np.ndarray]:
+        """Wald's 95% interval of `s`."""
+        return self.s - 1.96 * self.error, self.s + 1.96 * self.error
+
 
 class StateSpaceForecaster(Forecaster):
     denoises = True
@@ -350,26 +363,27 @@ class StateSpaceForecaster(Forecaster):
     def __init__(self, data: Experiment, spec: ForecastSpec, generations: np.ndarray) -> None:
         self.data = data
         self.future = (generations - data.samples.times[0]).astype(float)
-        self.block = max(affordable(data, 8192), 512)
+        self.block = max(subsample_size(data, 8192), 512)
         with track(None, "Learning the model", total=3) as bar:
             self.drift = learn_drift(data, given_ne(data, spec))
             bar.update()
-            self.prior = learn_prior(self.drift.series(data[spread(len(data), affordable(data, 10_000))]))
+            sample = data[evenly_spaced(len(data), subsample_size(data, 10_000))]
+            self.prior = learn_prior(self.drift.series(sample))
             bar.update()
-            self.neighbours, self.trial = None, {"used": False}
+            self.neighbours, self.gain = None, None
             if spec.state_space.neighbours:
-                self.neighbours, self.trial = learn_neighbours(data, self.drift, self.prior)
+                self.neighbours, self.gain = learn_neighbours(data, self.drift, self.prior)
 
     def posterior(self, rows: slice) -> tuple[Series, Posterior]:
         if self.neighbours is None:
             series = self.drift.series(self.data[rows])
-            return series, series.posterior(self.prior.hedged(), self.future)
+            return series, series.posterior(self.prior.for_forecasts(), self.future)
         around = slice(max(rows.start - WINDOW, 0), rows.stop + WINDOW)
         inner = slice(rows.start - around.start, rows.stop - around.start)
         series = self.drift.series(self.data[around])
-        alone = series.posterior(self.prior.hedged(), self.future)
+        alone = series.posterior(self.prior.for_forecasts(), self.future)
         guide = self.neighbours.guide(series, alone, self.data.contig[around])
-        guided = guide.posterior(self.neighbours.prior.hedged(), self.future)
+        guided = guide.posterior(self.neighbours.prior.for_forecasts(), self.future)
         both = self.neighbours.combine(series, alone, guided)
         return series[inner], Posterior(**{name: values[inner] for name, values in vars(both).items()})
 
@@ -379,12 +393,13 @@ class StateSpaceForecaster(Forecaster):
         # replicate's own p (1 - p), and a frequency stays as far from 0 and 1 as its variance is large.
         margin = np.minimum(posterior.variance, 0.25)
         mean = np.clip(posterior.mean, margin, 1 - margin)
-        spreads = np.minimum(posterior.variance / series.diversity[:, None], 0.9)
+        spreads = np.minimum(posterior.variance / series.diversity[:, None], MAX_SPREAD)
         ahead_sd = np.sqrt(np.maximum(posterior.ahead_variance, 1e-20))
         correlation = posterior.covariance / (np.sqrt(posterior.variance[..., -1:]) * ahead_sd[:, None])
+        correlation = np.clip(correlation, -MAX_CORRELATION, MAX_CORRELATION)
         drift = (self.future - series.times[-1]) / (2 * self.drift.ne[self.data.contig[rows], :1])
         level, width = (np.ascontiguousarray(values[..., -1]) for values in (mean, spreads))
-        ahead = project(level, width, posterior.ahead, ahead_sd, np.clip(correlation, -0.99, 0.99), drift)
+        ahead = project(level, width, posterior.ahead, ahead_sd, correlation, drift)
         return [Frequencies(*ahead), Frequencies(mean, np.sqrt(spreads * mean * (1 - mean)))]
 
     def forecast(self, rows: slice) -> Frequencies:
@@ -406,7 +421,7 @@ class StateSpaceForecaster(Forecaster):
     def ld_estimators(
         self, denoised: Callable[[np.ndarray], np.ndarray], window: int
     ) -> dict[str, Estimator]:
-        series = self.drift.series(self.data[spread(len(self.data), affordable(self.data, 2000))])
+        series = self.drift.series(self.data[evenly_spaced(len(self.data), subsample_size(self.data, 2000))])
         return {"r_squared": LearnedLd(self.data, denoised, *signal_axes(series, self.prior), window)}
 
     def _describe_ne(self, row: int) -> dict[str, Any]:
@@ -418,6 +433,11 @@ class StateSpaceForecaster(Forecaster):
         return values | {"given": given, "on_bound": [] if given else on_bound}
 
     def describe(self) -> dict[str, Any]:
+        trial: dict[str, Any] = {"used": self.neighbours is not None}
+        if self.gain is not None:
+            trial["gain"] = self.gain
+        if self.neighbours:
+            trial |= {key: getattr(self.neighbours, key) for key in ("reach", "weights", "variance_left")}
         return {
             "state_space": {
                 "ne": self._describe_ne(-1),
@@ -428,6 +448,6 @@ class StateSpaceForecaster(Forecaster):
                 "extra_noise": self.drift.extra_noise,
                 "head_start": self.drift.head_start,
                 "prior": vars(self.prior),
-                "neighbours": self.trial,
+                "neighbours": trial,
             }
         }

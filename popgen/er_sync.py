@@ -67,7 +67,7 @@ class SyncFile:
                     break
             else:
                 cells = []
-            self._offset += 3 * raw.startswith(b"\xef\xbb\xbf")
+            self._offset += 3 if raw.startswith(b"\xef\xbb\xbf") else 0
             self._is_csv = not any(map(_CELL.fullmatch, raw.decode(errors="replace").split()))
             top = self._tabbed(raw + file.read(MAX_LINE_BYTES)).decode("utf-8-sig", "replace").split("\n")
         cells, below = top[0].split() if cells else [], [row.split() for row in top[1:-1]]

@@ -8,7 +8,16 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from .compute import choose_device, load_keras, track
-from .er_data import Estimator, Experiment, Forecaster, Frequencies, blocks, spread
+from .er_data import (
+    Estimator,
+    Experiment,
+    Forecaster,
+    Frequencies,
+    blocks,
+    evenly_spaced,
+    frequency_change,
+    over_pairs,
+)
 from .er_spec import ForecastSpec
 from .errors import PopgenError
 from .runs import Run
@@ -19,6 +28,8 @@ CURVE_STEPS, CHECKPOINT_STEPS = 25, 250
 TILE = 2000
 #: Small data needs steps more than it needs large batches, so these shrink first, down to this share.
 SMALLEST_BATCH = 1 / 3
+#: The learning rate rises over these first steps, while Adam's moments rest on few gradients.
+WARM_UP_STEPS = 20
 
 
 def require_even_spacing(times: np.ndarray, forecast: np.ndarray) -> None:
@@ -60,8 +71,8 @@ class VaeForecaster(Forecaster):
             self.observed[rows] = data.samples.on_grid(data.depth[rows]) > 0
         budget = self.spec.passes * self.observed[..., self.time_batch :].sum()
         self.shrink = float(np.clip(budget / (self.spec.steps * self.spec.batch), SMALLEST_BATCH, 1))
-        affordable = math.ceil(budget / (self.shrink * self.spec.batch))
-        self.steps = min(self.spec.steps, max(self.spec.least_steps, affordable))
+        budgeted_steps = math.ceil(budget / (self.shrink * self.spec.batch))
+        self.steps = min(self.spec.steps, max(self.spec.least_steps, budgeted_steps))
         with load_keras().device(f"{self.device}:0"):
             from .er_network import VaeNetwork, compile_for_training
 
@@ -86,7 +97,7 @@ class VaeForecaster(Forecaster):
         focal = rows[:, halo : halo + stretch]
         weights = ((focal >= 0) & wanted[focal] & self.observed[focal, replicate, target]).astype(np.float32)
         # |1 - p| is the other allele's frequency.
-        mirrored = (np.arange(count)[:, None, None] + rng.integers(2)) % 2 * self.spec.mirror == 1
+        mirrored = ((np.arange(count)[:, None, None] + rng.integers(2)) % 2 == 1) & self.spec.mirror
         inputs = (
             np.abs(mirrored - self.frequencies[rows[..., None], replicate[..., None], past]),
             (rows >= 0).astype(np.float32),
@@ -97,20 +108,21 @@ class VaeForecaster(Forecaster):
     def _train(self) -> list[list[float]]:
         """Rows of the training curve: the step, the loss, and the error of repeating the last frequency."""
         spec, network = self.spec, self.network
-        change = np.abs(self.frequencies[..., -1] - self.frequencies[..., 0]).mean(1)
+        change = frequency_change(self.frequencies)
         changed_most = change >= np.quantile(change, 1 - spec.fine_tune_share)
         everything = np.ones(len(change), bool)
 
-        variables = [*network.trainable_variables, *network.optimizer.variables]
+        state = [*network.trainable_variables, *network.optimizer.variables]
+        variables = {f"variable_{index}": variable for index, variable in enumerate(state)}
         saved = self.run.load("vae") or {"step": 0, "curve": []}
         if saved["step"]:
-            for index, variable in enumerate(variables):
-                variable.assign(saved[f"variable_{index}"])
+            for name, variable in variables.items():
+                variable.assign(saved[name])
         curve, total, recent = saved["curve"], self.steps + spec.fine_tune_steps, []
         for step in track(range(saved["step"], total), "Training", total=total, done=saved["step"]):
             rate, wanted = spec.fine_tune_rate, changed_most
             if step < self.steps:
-                height = min(1, (step + 1) / 20) * (1 + math.cos(math.pi * step / self.steps)) / 2
+                height = min(1, (step + 1) / WARM_UP_STEPS) * (1 + math.cos(math.pi * step / self.steps)) / 2
                 rate, wanted = rate + (spec.learning_rate - rate) * height, everything
             network.optimizer.learning_rate = rate
             inputs, targets, weights = self.batch(self.run.rng(2, step), wanted)
@@ -125,9 +137,7 @@ class VaeForecaster(Forecaster):
                 curve.append([step + 1, *np.mean(recent, 0).tolist()])
                 recent = []
             if (step + 1) % CHECKPOINT_STEPS == 0 or step + 1 == total:
-                arrays = {
-                    f"variable_{index}": np.array(value.numpy()) for index, value in enumerate(variables)
-                }
+                arrays = {name: np.array(variable.numpy()) for name, variable in variables.items()}
                 self.run.save("vae", {"step": step + 1, "curve": curve, **arrays})
         return curve
 
@@ -177,17 +187,17 @@ class VaeForecaster(Forecaster):
 
     def similarity(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         """The size of the attention's score, averaged over replicates, on the first time batch."""
-        ops, scores = load_keras().ops, np.empty(len(first))
-        for part in blocks(len(first), 20_000):
-            rows, where = np.unique(np.stack([first[part], second[part]]), return_inverse=True)
-            embedded = ops.convert_to_numpy(self.network.embed(self.frequencies[rows, :, : self.time_batch]))
-            flat = embedded.reshape(len(rows), -1)
-            scores[part] = np.einsum("pk,pk->p", flat[where[0]], flat[where[1]]) / embedded.shape[1]
-        return np.abs(scores)
+
+        def cosine(rows: np.ndarray, one: np.ndarray, two: np.ndarray) -> np.ndarray:
+            embedded = self.network.embed(self.frequencies[rows, :, : self.time_batch])
+            flat = load_keras().ops.convert_to_numpy(embedded).reshape(len(rows), -1)
+            return np.einsum("pk,pk->p", flat[one], flat[two]) / self.frequencies.shape[1]
+
+        return np.abs(over_pairs(cosine, first, second, 20_000))
 
     def describe(self) -> dict[str, Any]:
         """With the error of the best linear predictor from a SNP's own past, a yardstick of convergence."""
-        rows = spread(len(self.data), 20_000)
+        rows = evenly_spaced(len(self.data), 20_000)
         values = self.frequencies[rows, :, -self.time_batch - 1 :][self.observed[rows, :, -1]].astype(float)
         past = np.column_stack([values[:, :-1], np.ones(len(values))])
         miss = np.abs(values[:, -1] - past @ np.linalg.lstsq(past, values[:, -1])[0])

@@ -1,8 +1,8 @@
 """Small Pool-Seq experiments of unlinked SNPs, in memory and as files."""
 
 import numpy as np
+from er_twins import simulate_wright_fisher
 
-from popgen.er_baselines import simulate_wright_fisher
 from popgen.er_data import Experiment, Samples
 from popgen.er_sync import write_sync
 

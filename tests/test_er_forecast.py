@@ -318,7 +318,7 @@ def test_an_interrupted_run_resumes(method, owner, step, calls, tmp_path, monkey
 
 def test_threads_and_blocks_do_not_change_the_numbers(study, tmp_path, monkeypatch, no_report):
     folder, results = study
-    monkeypatch.setattr("popgen.er_state_space.affordable", lambda _, snps: 512 if snps == 8192 else snps)
+    monkeypatch.setattr("popgen.er_state_space.subsample_size", lambda _, snps: 512 if snps == 8192 else snps)
     spec = results["state-space"]["provenance"]["spec"]
     popgen.forecast(spec, out=tmp_path, cache=folder, threads=3, overrides={"ld.focal_snps": 0})
     assert stored(tmp_path)["mean"] == pytest.approx(stored(folder / "state-space")["mean"], abs=1e-5)

@@ -5,14 +5,15 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from er_experiments import unlinked
+from er_twins import interval_plain, simulate_wright_fisher
 from scipy import optimize, special, stats
 
 from popgen import er_state_space
 from popgen.compute import load_keras
-from popgen.er_baselines import WrightFisher, consensus, estimate_ne, estimate_s, simulate_wright_fisher
+from popgen.er_baselines import WrightFisher, consensus, estimate_ne, estimate_s
 from popgen.er_data import FOUNDERS, Frequencies
-from popgen.er_ld import Baselines, spearman_by_threshold
-from popgen.er_moments import interval, interval_plain, project, score_counts
+from popgen.er_ld import LdBaselines, spearman_by_threshold
+from popgen.er_moments import interval, project, score_counts
 from popgen.er_posterior import Observations, Prior
 from popgen.er_scores import cmh_statistic, relative_distance
 from popgen.er_spec import Vae
@@ -164,10 +165,10 @@ def test_guides_agree_with_a_sum_over_neighbours(monkeypatch):
     changes = er_state_space.scaled_changes(series, alone)
     seen = changes[:, :-1].reshape(300, -1) @ axes
     start = special.logit(np.clip(alone.mean[..., 0].mean(1), 0.01, 0.99))
-    copied = er_state_space.LIKENESS * variances / (1 + variances)
-    apart = np.sqrt(1 + variances * (1 - er_state_space.LIKENESS * copied))
+    copied = er_state_space.COPY_CORRELATION * variances / (1 + variances)
+    apart = np.sqrt(1 + variances * (1 - er_state_space.COPY_CORRELATION * copied))
     for snp in (0, 127, 128, 169, 170, 299):
-        total = er_state_space.ALONE * stats.norm.pdf(seen[snp], 0, np.sqrt(1 + variances)).prod()
+        total = er_state_space.ODDS_OF_NO_COPY * stats.norm.pdf(seen[snp], 0, np.sqrt(1 + variances)).prod()
         guide = total * changes[snp]
         for other in np.flatnonzero((contig == contig[snp]) & (np.abs(np.arange(300) - snp) <= 40)):
             for sign in (1, -1) * int(other != snp):
@@ -175,14 +176,16 @@ def test_guides_agree_with_a_sum_over_neighbours(monkeypatch):
                 weight *= np.exp(-(((start[snp] - sign * start[other]) / er_state_space.START_SD) ** 2) / 2)
                 weight *= stats.norm.pdf(seen[snp], sign * copied * seen[other], apart).prod()
                 total, guide = total + weight, guide + weight * sign * changes[other]
-        expected = er_state_space.level(series)[snp] + guide / total * np.sqrt(series.diversity[snp, 0])
+        expected = er_state_space.mean_frequency(series)[snp] + guide / total * np.sqrt(
+            series.diversity[snp, 0]
+        )
         assert found.observed[snp] == pytest.approx(expected, abs=1e-4)
 
 
 def test_ld_baselines_agree_with_their_definitions():
     data = unlinked(9, snps=12, replicates=1)[0]
     first, second = np.arange(11), np.arange(1, 12)
-    baselines, paths = Baselines(data, 3), data.frequencies()[:, 0, :3].astype(float)
+    baselines, paths = LdBaselines(data, 3), data.frequencies()[:, 0, :3].astype(float)
     for a, b, ldx, cosine in zip(
         paths, paths[1:], baselines.ldx(first, second), baselines.scalar_product(first, second), strict=False
     ):
@@ -207,6 +210,8 @@ def test_filtered_spearman_agrees_with_scipy_under_ties():
 
 def test_banded_attention_agrees_with_one_window_at_a_time():
     keras = load_keras()
+    from er_network_twin import PerWindow
+
     from popgen.er_network import VaeNetwork
 
     rng = np.random.default_rng(11)
@@ -217,7 +222,7 @@ def test_banded_attention_agrees_with_one_window_at_a_time():
     windows = np.arange(250)[:, None] + np.arange(101)
     banded = keras.ops.convert_to_numpy(network((frequencies[None], present[None], noise[None])))[0]
     plain = keras.ops.convert_to_numpy(
-        network.per_window(frequencies[windows], present[windows], noise[:, None])
+        PerWindow(network)((frequencies[windows], present[windows], noise[:, None]))
     )
     real = present[50:300] > 0
     assert banded[real] == pytest.approx(plain[real, 0], rel=1e-4)

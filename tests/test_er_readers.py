@@ -82,8 +82,9 @@ def test_unknown_headings_are_not_read_by_position(tmp_path):
     with pytest.raises(PopgenError, match="expected the headings"):
         load({"sync": tmp_path / "a", "design": tmp_path / "b", "pool_individuals": 9}, tmp_path)
     (tmp_path / "b").write_text("column,generation,replicate,n_flies\n4,0,1,20\n5,10,1,20\n")
-    _, account = load({"sync": tmp_path / "a", "design": tmp_path / "b", "pool_individuals": 9}, tmp_path)
-    assert account["unread_design_columns"] == ["n_flies"]
+    reads = Reads(Data(sync=tmp_path / "a", design=tmp_path / "b", pool_individuals=9))
+    reads.load(10**6, tmp_path / "cache")
+    assert reads.design.unread == ["n_flies"]
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -110,7 +111,7 @@ def test_what_is_written_is_read_back(files, tmp_path):
     same = (data.alleles == written.alleles).all(1)[:, None]
     assert (data.counts == np.where(same, written.counts, written.depth - written.counts)).all()
     assert (2 * data.counts[:, :2].sum(1) >= data.depth[:, :2].sum(1)).all()
-    assert account["sites"] == 60 and not account["dropped"]
+    assert account.sites == 60 and not account.dropped
 
 
 def test_order_of_lines_and_columns_and_naming_change_nothing(files, tmp_path):
@@ -154,9 +155,13 @@ def test_sites_and_missing_samples(tmp_path):
     assert BASES[data.alleles].tolist() == [["A", "C"], ["A", "T"], ["G", "T"]]
     expected = np.array([[0.9, np.nan, 0.4], [1, 1, 0], [0.8, np.nan, 1 / 3]])
     assert data.frequencies()[:, 0] == pytest.approx(expected, nan_ok=True, abs=1e-4)
-    assert account["dropped"] == {"no reads": 1, "second allele too rare": 1}
+    assert account.dropped == {"no reads": 1, "second allele too rare": 1}
     assert np.array(neighbours_of(data, np.arange(3), 2)).T.tolist() == [[1, 2], [2, 1]]
     assert load(section | {"exclude_contigs": "b"}, tmp_path)[0].pos.tolist() == [2, 9]
+    assert "names z," in load(section | {"exclude_contigs": ["b", "z"]}, tmp_path)[1].notes[0]
+    for key in ("contigs", "exclude_contigs"):
+        with pytest.raises(PopgenError, match=f"data.{key}: no contig z"):
+            load(section | {key: "z"}, tmp_path)
     # An allele that shows only after training makes no SNP.
     assert load(section, tmp_path, until=5)[0].pos.tolist() == [9]
 
@@ -180,8 +185,8 @@ def test_the_letter_case_of_replicates_makes_no_new_ones(files, tmp_path):
 def test_pool_sizes_by_sample(files, tmp_path):
     rows = [["column", "replicate", "generation", "Pool individuals"], [4, 1, 0, 30], [6, 1, 5, ""]]
     write_rows(files["design"], rows)
-    data, account = load(files, tmp_path)
-    assert data.samples.chromosomes.tolist() == [60, 200] and account["unused_columns"] == 4
+    assert load(files, tmp_path)[0].samples.chromosomes.tolist() == [60, 200]
+    assert len(Reads(Data(**files)).design.unused) == 4
     with pytest.raises(PopgenError, match="line 3: how many individuals"):
         load(files | {"pool_individuals": None}, tmp_path)
 
@@ -359,7 +364,7 @@ def test_odd_vcf_records(files, tmp_path):
     )
     assert BASES[data.alleles].tolist() == [["G", "A"], ["A", "T"]]
     assert data.depth.tolist() == [[12, 12, 0], [15, 15, 0]]
-    assert account["dropped"] == {"not a SNP": 1, "failed a filter": 1, "further allele of a SNP": 1}
+    assert account.dropped == {"not a SNP": 1, "failed a filter": 1, "further allele of a SNP": 1}
     with pytest.raises(PopgenError, match=r"line 6: FORMAT is GT:FREQ, and the depth .* is needed"):
         read(record(1, "A", "C", "0/1:0.5", layout="GT:FREQ"))
     with pytest.raises(PopgenError, match="line 6: expected 2 allele depths"):

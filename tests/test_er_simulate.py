@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from er_twins import hand_down_plain
 from scipy import special
 
 from popgen import PopgenError
@@ -10,7 +11,6 @@ from popgen.er_simulate import (
     breed,
     breeding_rules,
     choose_targets,
-    hand_down_plain,
     make_founders,
     pool_seq,
     simulate_experiment,

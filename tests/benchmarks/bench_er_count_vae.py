@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from popgen.compute import load_keras, using_threads
-from popgen.er_data import Frequencies, blocks, spread
+from popgen.er_data import Bands, Frequencies, blocks, evenly_spaced
 from popgen.er_moments import interval
 from popgen.er_run import ForecastPlan
 from popgen.er_scores import against_reads, against_truth
@@ -125,7 +125,7 @@ def compare(name, spec, cache):
     plan = ForecastPlan(spec)
     data, truth, _ = plan.load(cache)
     training, held_out = data.split(plan.train_until)
-    rows = np.r_[truth.targets, truth.others] if truth else spread(len(data), 20_000)
+    rows = np.r_[truth.targets, truth.others] if truth else evenly_spaced(len(data), 20_000)
     forecasts = {
         "count VAE": count_vae(training, plan.generations, rows),
         "state-space, alone": state_space(training, plan.generations, rows, False),
@@ -136,7 +136,8 @@ def compare(name, spec, cache):
         if truth:
             true = truth.frequency(rows)[..., len(training.samples.times) :]
             last = training[rows].filled_frequencies()[..., -1]
-            scores = against_truth(truth, true, last, forecast, *interval(forecast.mean, forecast.sd, 0.001))
+            bands = Bands(forecast.mean, forecast.sd, *interval(forecast.mean, forecast.sd, 0.001))
+            scores = against_truth(truth, true, last, bands)
             found["true coverage"] = scores["coverage"]
             for statistic, group in itertools.product(("mean", "sd"), ("targets", "others")):
                 found[f"{statistic} {group}"] = scores["distance"][statistic][group]["estimate"]

@@ -7,6 +7,9 @@ Both train the same network with the default settings. The twin is timed at the 
 import argparse
 import sys
 import time
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
 
 import numpy as np
 
@@ -44,7 +47,9 @@ def main():
     options, spec = parser.parse_args(), Vae()
     with using_threads(options.threads):
         load_keras()
-        from popgen.er_network import PerWindow, VaeNetwork
+        from er_network_twin import PerWindow
+
+        from popgen.er_network import VaeNetwork
 
         def network():
             return VaeNetwork(spec, TIMES, True, np.random.default_rng(1))

@@ -6,7 +6,7 @@ from er_experiments import unlinked
 
 import popgen
 from popgen.compute import using_threads
-from popgen.er_scores import cmh_statistic, ranking
+from popgen.er_scores import area_under_roc, cmh_statistic
 from popgen.er_spec import ForecastSpec
 from popgen.er_state_space import StateSpaceForecaster
 from popgen.spec import BUNDLED
@@ -57,7 +57,7 @@ def test_the_scan_with_a_twentieth_of_the_sites_selected(design):
             [
                 (s[found] == 0).sum() / max(found.sum(), 1),
                 found[s != 0].mean(),
-                *(ranking(score, s != 0) for score in (scan.minus_log10_p, cmh_statistic(data))),
+                *(area_under_roc(score, s != 0) for score in (scan.minus_log10_p, cmh_statistic(data))),
                 *(inside[which].mean() for which in (s == 0, s != 0)),
                 (s[sure] == 0).sum() / max(sure.sum(), 1),
             ]
