@@ -1,8 +1,9 @@
 """Pools in a VCF or BCF, with allele depths from GATK, bcftools, freebayes, VarScan or PoolSNP."""
 
+import itertools
 import tempfile
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -10,10 +11,10 @@ from typing import Any
 import numpy as np
 import pysam
 
+from . import vcf
 from .er_data import BASES
 from .er_sync import Sites
 from .errors import PopgenError
-from .genome_vcf import NoHeader, open_genotypes, quiet_htslib
 from .vcf import MAX_SNPS, NO_BASE, split_allele
 
 #: htslib gets this header for the file's own, in which callers leave keys out or miscount their values.
@@ -28,68 +29,88 @@ _HEADER = (
 
 
 class DepthVcf:
-    first_column = 10
+    first_column = vcf.FIXED_COLUMNS + 1
     #: Multi-allelic sites may be split over lines.
     repeats_positions = True
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self.dropped: dict[str, int] = Counter()
-        try:
-            self._file = open_genotypes(path)
-        except NoHeader:
-            raise PopgenError(
-                f"{path}: not a VCF file: it has no #CHROM line. A sync file goes in `data.sync`."
-            ) from None
-        self.names = self._file.samples
+        self._text: vcf.VcfText | None = None
+        if vcf.magic_number(path) == vcf.BCF_MAGIC:
+            with vcf.open_bcf(path) as file:
+                self.names = vcf.checked_samples(path, file.header.samples)
+        else:
+            try:
+                self._text = vcf.VcfText(path)
+            except vcf.NoHeader:
+                raise PopgenError(
+                    f"{path}: not a VCF file: it has no #CHROM line. A sync file goes in `data.sync`."
+                ) from None
+            self.names = self._text.samples
         self.samples = len(self.names)
 
     def sites(self, wanted: np.ndarray) -> Iterator[Sites]:
         """The SNPs that passed their filters, in pieces, with the `wanted` samples, counted from 0."""
-        last = self._file.first_number - 1
-        for text, _ in self._file.chunks():
+        for records in self._text_pieces(self._text) if self._text else self._bcf_pieces():
+            if len((sites := self._read(records, wanted.tolist())).pos):
+                yield sites
+
+    def _error(self, number: int, cause: object) -> PopgenError:
+        return PopgenError(f"{self.path}, {'line' if self._text else 'record'} {number}: {cause}")
+
+    def _bcf_pieces(self) -> Iterator[Iterable[tuple[int, Any]]]:
+        with vcf.open_bcf(self.path) as file:
+            numbered = enumerate(file, 1)
+            count = vcf.CHUNK_BYTES // (100 + 20 * self.samples) + 1  # The bytes of a record with depths.
+            while records := list(itertools.islice(numbered, count)):
+                yield records
+
+    def _text_pieces(self, text: vcf.VcfText) -> Iterator[Iterable[tuple[int, Any]]]:
+        last, columns = len(text.header), vcf.FIXED_COLUMNS + self.samples
+        for chunk, _ in text.chunks():
             lines = {}
-            for number, raw in enumerate(text.split(b"\n")[:-1], last + 1):
+            for number, raw in enumerate(chunk.split(b"\n")[:-1], last + 1):
                 if (line := raw.rstrip()) and not line.startswith(b"#"):
                     # htslib lets a record have no samples, or too many.
-                    if (found := line.count(b"\t") + 1) != 9 + self.samples:
+                    if (found := line.count(b"\t") + 1) != columns:
                         raise self._error(
-                            number, f"expected {9 + self.samples} columns, found {found}; is it cut off?"
+                            number, f"expected {columns} columns, found {found}; is it cut off?"
                         )
                     lines[number] = line
             last = number
             # A depth that has lost its last digits would still be a number.
-            if self._file.lacks_line_end and last in lines:
+            if text.lacks_line_end and last in lines:
                 raise self._error(last, "the last line has no line end; is it cut off?")
-            if len((sites := self._read(lines, wanted.tolist())).pos):
-                yield sites
+            yield self._parsed(lines)
 
-    def _error(self, number: int, cause: object) -> PopgenError:
-        return PopgenError(f"{self.path}, {self._file.unit} {number}: {cause}")
-
-    def _read(self, lines: dict[int, bytes], wanted: list[int]) -> Sites:
-        """The SNPs of these numbered lines."""
-        contig, pos, bases = [], [], []
+    def _parsed(self, lines: dict[int, bytes]) -> Iterator[tuple[int, Any]]:
+        """These numbered lines as pysam's records."""
         header = _HEADER + "\t".join(map(str, range(self.samples)))
         # By its path, pysam would refuse a file with plain gzip, a byte order mark or an empty line.
-        with tempfile.TemporaryFile() as piece, quiet_htslib():
+        with tempfile.TemporaryFile() as piece, vcf.quiet_htslib():
             piece.write(b"\n".join([header.encode(), *lines.values(), b""]))
             piece.seek(0)
             with pysam.VariantFile(piece) as records:
                 for number, line in lines.items():
                     try:
-                        record = next(records)
-                        for offset, reads in self._snps(record, wanted):
-                            contig.append(record.chrom)
-                            pos.append(record.pos + offset)
-                            bases.append(reads)
-                    except OSError:
+                        yield number, next(records)
+                    except (OSError, ValueError):
                         found = line.decode(errors="replace")
                         raise self._error(
                             number, f"a position, genotype or depth is malformed in {found!r:.200}"
                         ) from None
-                    except ValueError as error:
-                        raise self._error(number, error) from None
+
+    def _read(self, records: Iterable[tuple[int, Any]], wanted: list[int]) -> Sites:
+        contig, pos, bases = [], [], []
+        for number, record in records:
+            try:
+                for offset, reads in self._snps(record, wanted):
+                    contig.append(record.chrom)
+                    pos.append(record.pos + offset)
+                    bases.append(reads)
+            except ValueError as error:
+                raise self._error(number, error) from None
         return Sites(np.array(contig, object), np.array(pos), np.array(bases, np.uint32))
 
     def _snps(self, record: Any, wanted: list[int]) -> list[tuple[int, np.ndarray]]:
@@ -126,6 +147,14 @@ def _snp_bases(alleles: tuple[str, ...]) -> list[tuple[int, np.ndarray]]:
     return [(offset, has_base[offset].astype(np.int64)) for offset in offsets.tolist()]
 
 
+def _counts(value: Any) -> Any:
+    """A sample's depths as a tuple. A BCF file keeps its own header, which may declare them one, or text."""
+    if isinstance(value, tuple) and not (value and isinstance(value[0], str)):
+        return value
+    listed = value if isinstance(value, tuple) else str(value).split(",")
+    return tuple(int(count) if count not in (None, "None", ".") else None for count in listed)
+
+
 def _depths(record: Any, wanted: list[int]) -> np.ndarray:
     """Reads by (pool, allele)."""
     keys, alleles = record.format.keys(), len(record.alleles)
@@ -138,7 +167,7 @@ def _depths(record: Any, wanted: list[int]) -> np.ndarray:
     samples, depths = record.samples, []
     for column in wanted:
         cell = samples[column]
-        reads = cell[names[0]] + cell[names[1]] if len(names) == 2 else cell["AD"]
+        reads = _counts(cell[names[0]]) + _counts(cell[names[1]]) if len(names) == 2 else _counts(cell["AD"])
         if None in reads or len(reads) != alleles:
             reads = [count or 0 for count in reads]
             if not any(reads):

@@ -16,7 +16,8 @@ MAX_MEAN_RATE = 1e-5
 #: Chromosomes measure from about half a Morgan to ten, so one that is longer than this is measured in cM.
 MAX_MORGANS = 25
 
-GeneticMap = tuple[np.ndarray, np.ndarray]
+#: Positions, and the cumulative Morgans at each.
+ContigMap = tuple[np.ndarray, np.ndarray]
 
 _HEADINGS = {
     "contig": "chr|chrom|chromosome|contig|scaffold",
@@ -36,7 +37,7 @@ _CURE = "Give it a header that names the columns to use and their unit, from `ch
 class Maps:
     """The maps in some files."""
 
-    contigs: dict[str, GeneticMap]
+    contigs: dict[str, ContigMap]
     """By `contig_key`: two or more increasing positions, as in the file, and the cumulative Morgans at each.
     A map that names no contig gets a key that no contig has."""
     columns: list[str]
@@ -162,7 +163,7 @@ def _summed_steps(table: Table, column: int, groups: list[np.ndarray]) -> np.nda
     return values
 
 
-def _from_distances(table: Table, rows: np.ndarray, position: np.ndarray, morgans: np.ndarray) -> GeneticMap:
+def _from_distances(table: Table, rows: np.ndarray, position: np.ndarray, morgans: np.ndarray) -> ContigMap:
     rows = rows[np.lexsort((morgans[rows], position[rows]))]
     position, morgans = position[rows], morgans[rows]
     if (falls := np.diff(morgans) < 0).any():
@@ -175,7 +176,7 @@ def _from_distances(table: Table, rows: np.ndarray, position: np.ndarray, morgan
     return position, morgans
 
 
-def _from_rates(start: np.ndarray, end: np.ndarray | None, rate: np.ndarray) -> GeneticMap:
+def _from_rates(start: np.ndarray, end: np.ndarray | None, rate: np.ndarray) -> ContigMap:
     """A rate holds up to its end or the next start. Bases between intervals get the mean rate."""
     if end is None:
         return start, np.r_[0, np.cumsum(rate[:-1] * np.diff(start))]
@@ -231,7 +232,7 @@ def _read_map(path: Path, unnamed: str) -> Maps:
 
 
 def read_maps(paths: Iterable[Path]) -> Maps:
-    maps: dict[str, GeneticMap] = {}
+    maps: dict[str, ContigMap] = {}
     sources: dict[str, Path] = {}
     layouts: list[str] = []
     for number, path in enumerate(paths, 1):

@@ -1,15 +1,10 @@
-"""A frequency filter that was applied to more samples than the chosen ones.
-
-In one population of a filtered cohort the spectrum can look quite natural, since variants that are common
-elsewhere are rare there. The cut is plain in the other samples of the file, or in the AF that it kept.
-
-What was done to a genotype file before it came here: frequency filters, thinning, pruning, inbreeding.
+"""What was done to a genotype file before it came here: missing calls, frequency filters, thinning, pruning.
 
 Each test rests on something that holds under any demographic history, and asks for enough data that chance
-and linkage do not explain what it sees.
+and linkage do not explain what it sees. It returns its finding in words, or None.
 """
 
-import re
+import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,19 +12,64 @@ from pathlib import Path
 import numpy as np
 
 from .compiled import unpack
-from .genome_sites import Contigs, chunks
+from .errors import PopgenError, some
+from .genome_calls import GenotypeFile, Records, SampleStates
+from .genome_sites import Contigs, batches, select
 from .genome_spec import MAX_HAPLOTYPES
-from .genome_store import Spool
-from .genome_vcf import GenotypeFile
-from .genome_vcf_parser import History
+from .genome_store import Spool, word_count
 from .intervals import POSITION_BITS
-from .vcf import NO_BASE
+from .vcf import IS_BASE, NO_BASE
 
 #: With fewer SNPs than this, nothing is concluded from what they lack.
 MIN_SNPS = 200
-#: The calls (SNPs times haplotypes) that are unpacked for a test.
+#: The calls (SNPs times haplotypes) that are unpacked for a test, and the pairs of SNPs that are compared.
+#: Both bound a test's time and memory, whatever the size of the genome.
 _SAMPLED_CALLS = 4_000_000
 _PAIRS = 1000
+#: Two SNPs above this r² are taken to lie on one branch of the genealogy. Pruning cuts at or below it.
+STRONG_R2 = 0.8
+#: Fewer SNPs than these say nothing of the branches that bear them, and of heterozygosity.
+MIN_SNPS_FOR_BRANCHES, MIN_SNPS_FOR_HETEROZYGOSITY = 20, 50
+#: A floor is no accident if SNPs just above it lie on this many branches: some would have been below it.
+MIN_BRANCHES = 8
+#: Guards comparisons of exact ratios against rounding.
+ROUNDING = 1e-9
+#: The highest `min_frequency` that is advised; the spec allows less than a half.
+MAX_ADVISED_FREQUENCY = 0.45
+#: Inbred lines keep a few heterozygous calls. A larger share of lost calls says that they are not inbred.
+MAX_MISSING_IF_INBRED = 0.05
+
+#: For `blurred_floor`. The parts of the genome whose scatter gives the error: enough for that, yet long.
+SPECTRUM_PARTS = 20
+#: The rarest class counts as empty below this share of the spectrum's highest level.
+EMPTY_CLASS = 0.1
+#: It must lie below the first share of that level, and below the second by `SHORTFALL_Z` standard errors.
+#: The margins allow for singletons that callers lose.
+MAX_RAREST_SHARE, MAX_RAREST_BOUND, SHORTFALL_Z = 0.8, 0.85, 5
+#: The shortfall in standard errors again, with branches for independent draws, as after a crash in size.
+BRANCHES_Z = 3.5
+
+#: For `thinning`. Shares of the median distance at which neighbours are counted, since the cut is unknown.
+THINNING_SCALES = (0.6, 0.3, 0.1, 0.03)
+#: Finding under half of so many expected neighbours is over three Poisson standard errors short.
+MIN_EXPECTED_NEIGHBOURS = 40
+#: For `pruning`. Common SNPs have a minor allele in one of so many haplotypes; others seldom have high r².
+COMMON_ONE_IN = 20
+#: Pruning leaves next to none of the closest pairs in strong linkage; any history leaves over this share.
+MIN_LINKED_SHARE = 0.005
+
+#: For `cohort_filter`. A file is judged from its start: this many SNPs, or this many blocks of records.
+COHORT_SNPS, COHORT_BLOCKS = 3000, 32
+#: A larger cohort is not examined, which bounds the memory.
+MAX_COHORT_HAPLOTYPES = 4 * MAX_HAPLOTYPES
+#: A floor in INFO/AF counts if it is above this many copies in the file's samples, so clearly no singleton's,
+#: and above their own lowest frequency by this factor, which allows for AF's rounding.
+MIN_STATED_COPIES, MIN_STATED_RATIO = 1.5, 1.1
+#: In multiples of the lowest AF: the bins of values that are equal to it, and of those short of its double.
+#: A cut fills the second to more than `MIN_BETWEEN_SHARE` of the first; singletons and doubletons do not.
+STATED_BINS, MIN_BETWEEN_SHARE = (0, 1.45, 1.9), 0.3
+#: A cut at fewer expected copies than this among the chosen haplotypes removes too few SNPs to matter.
+MIN_CUT_COPIES = 0.05
 
 
 @dataclass(frozen=True)
@@ -52,12 +92,13 @@ class Snps:
         return dosage, unpack(self.missing.take(rows), haplotypes)[:, :: self.ploidy] == 0
 
     def linked(self, one: np.ndarray, other: np.ndarray) -> int:
-        """How many of these pairs of SNPs have genotypes with r² above 0.8."""
+        """How many of these pairs of SNPs have genotypes with r² above `STRONG_R2`."""
         (x, x_made), (y, y_made) = self.genotypes(one), self.genotypes(other)
         both = x_made & y_made
         size = both.sum(axis=1, keepdims=True).clip(1)
         x, y = ((z - (z * both).sum(axis=1, keepdims=True) / size) * both for z in (x, y))
-        return int(((x * y).sum(axis=1) ** 2 > 0.8 * (x * x).sum(axis=1) * (y * y).sum(axis=1) + 1e-9).sum())
+        variances = (x * x).sum(axis=1), (y * y).sum(axis=1)
+        return int(((x * y).sum(axis=1) ** 2 > STRONG_R2 * variances[0] * variances[1] + ROUNDING).sum())
 
     def branches(self, chosen: np.ndarray) -> float:
         """About how many branches of the genealogy bear the `chosen` SNPs, judged from random pairs of them.
@@ -65,7 +106,7 @@ class Snps:
         After a crash in size a few branches bear most SNPs over megabases, and the spectrum is all accident.
         """
         rows = np.flatnonzero(chosen)
-        if len(rows) < 20:
+        if len(rows) < MIN_SNPS_FOR_BRANCHES:
             return 0.0
         one, other = np.random.default_rng(0).choice(rows, (2, _PAIRS))
         return _PAIRS / (1 + self.linked(one, other))
@@ -76,8 +117,35 @@ class Snps:
         return np.arange(count) * len(self.place) // count
 
 
+def missing_share(snps: Snps, taken: Mapping[str, int], inbred: bool, source: str, notes: list[str]) -> float:
+    """The share of calls that is missing. Samples and sites that have few are noted."""
+    if snps.missing.all_zero:
+        return 0.0
+    haplotypes = sum(snps.populations.values())
+    never = np.bitwise_and.reduce([np.bitwise_and.reduce(block) for block in snps.missing.blocks()])
+    uncalled = unpack(never[None], haplotypes)[0]
+    owners = np.repeat(list(taken), list(taken.values()))
+    bounds = np.cumsum([0, *snps.populations.values()])
+    for name, start, stop in zip(snps.populations, bounds, bounds[1:], strict=False):
+        if stop - start - int(uncalled[start:stop].sum()) < 2:
+            blank = some(dict.fromkeys(owners[start:stop][uncalled[start:stop] == 1]))
+            raise PopgenError(f"{source}: too few haplotypes in {name}: no genotypes are called for {blank}")
+    shares = unpack(snps.missing.take(snps.spread()), haplotypes).mean(axis=0)
+    if poor := dict(zip(owners[shares > 0.5], shares[shares > 0.5], strict=True)):
+        listed = some(f"{name} ({share:.0%})" for name, share in poor.items())
+        notes.append(f"Most calls are missing for {listed}. The panel can leave them out.")
+    if (sparse := np.count_nonzero(snps.called < haplotypes / 2)) > 0:
+        notes.append(f"At {sparse:,} of {len(snps.called):,} SNPs most calls are missing.")
+    share = 1 - float(snps.called.mean()) / haplotypes
+    if inbred and share > MAX_MISSING_IF_INBRED:
+        notes.append(
+            f"{share:.0%} of the calls are missing or heterozygous. `inbred` suits inbred lines only."
+        )
+    return share
+
+
 def heterozygosity(snps: Snps) -> float | None:
-    """Heterozygous calls, over those expected from random mating within each population; None if too few."""
+    """1 - F_IS: heterozygotes over their Hardy-Weinberg expectation in each population; None if too few."""
     if snps.ploidy == 1:
         return None
     dosage, made = snps.genotypes(snps.spread())
@@ -86,26 +154,33 @@ def heterozygosity(snps: Snps) -> float | None:
         part = slice(start, start := start + haplotypes // 2)
         ones, total = dosage[:, part].sum(axis=1, dtype=int), 2 * made[:, part].sum(axis=1)
         expected += (ones * (total - ones) / np.maximum(total - 1, 1)).sum()
-    return float((dosage == 1).sum() / expected) if expected >= MIN_SNPS and len(dosage) >= 50 else None
+    enough = expected >= MIN_SNPS and len(dosage) >= MIN_SNPS_FOR_HETEROZYGOSITY
+    return float((dosage == 1).sum() / expected) if enough else None
 
 
 def frequency_floor(snps: Snps) -> tuple[int, float]:
     """The minor allele count and frequency below which the file has no SNPs, where that is no accident."""
     count, frequency = int(snps.minor.min()), 0.0
     # The classes just above the floor show whether any SNPs would have been below it.
-    if count > 1 and (len(snps.minor) < MIN_SNPS or snps.branches(snps.minor <= 2 * count) < 8):
+    if count > 1 and (len(snps.minor) < MIN_SNPS or snps.branches(snps.minor <= 2 * count) < MIN_BRANCHES):
         count = 1
-    lowest = float((snps.minor / snps.called).min()) * (1 - 1e-9)
+    lowest = float((snps.minor / snps.called).min()) * (1 - ROUNDING)
     # Where calls are missing, a cut by frequency forbids more than the cut by count.
     exposed = snps.called > count / lowest
-    if exposed.sum() >= MIN_SNPS and snps.branches(exposed & (snps.minor <= 2 * lowest * snps.called)) >= 8:
+    near = exposed & (snps.minor <= 2 * lowest * snps.called)
+    if exposed.sum() >= MIN_SNPS and snps.branches(near) >= MIN_BRANCHES:
         frequency = lowest
     return count, frequency
 
 
 def safe_frequency(count: float, snps: Snps) -> float:
     """A round frequency that an allele expected in `count` copies will seldom reach."""
-    return min(0.45, float(np.ceil(100 * (count + 2 * np.sqrt(count) + 1) / np.median(snps.called))) / 100)
+    copies = count + 2 * np.sqrt(count) + 1  # Two Poisson standard deviations above.
+    return min(MAX_ADVISED_FREQUENCY, _round_frequency(copies, snps))
+
+
+def _round_frequency(copies: float, snps: Snps) -> float:
+    return float(np.ceil(100 * copies / np.median(snps.called))) / 100
 
 
 def blurred_floor(snps: Snps, count: int, frequency: float, outbred: float) -> str | None:
@@ -122,18 +197,20 @@ def blurred_floor(snps: Snps, count: int, frequency: float, outbred: float) -> s
     if len(above) < MIN_SNPS or classes < 4:
         return None
     # Linked SNPs share a genealogy, so the error comes from the scatter among parts of the genome.
-    parts = np.array([np.bincount(part, minlength=classes)[:classes] for part in np.array_split(above, 20)])
+    pieces = np.array_split(above, SPECTRUM_PARTS)
+    parts = np.array([np.bincount(piece, minlength=classes)[:classes] for piece in pieces])
     spectrum = parts.sum(axis=0)
+    # The level of some neighbouring classes is their lower quartile, which one peak does not raise.
     windows = [slice(k, max(k + 3, 3 * k // 2)) for k in range(1, classes - 2)]
     levels = [np.quantile(spectrum[window], 0.25, method="lower") for window in windows]
     window, level = windows[int(np.argmax(levels))], max(levels)
-    rises = spectrum[0] < max(spectrum[1:3].mean(), 0.1 * level)
-    shortfall = 0.85 * outbred * parts[:, window].mean(axis=1) - parts[:, 0]
-    certain = shortfall.mean() > 5 * shortfall.std(ddof=1) / np.sqrt(len(parts))
-    if not (rises and certain and spectrum[0] < 0.8 * outbred * level):
+    rises = spectrum[0] < max(spectrum[1:3].mean(), EMPTY_CLASS * level)
+    shortfall = MAX_RAREST_BOUND * outbred * parts[:, window].mean(axis=1) - parts[:, 0]
+    certain = shortfall.mean() > SHORTFALL_Z * shortfall.std(ddof=1) / np.sqrt(len(parts))
+    if not (rises and certain and spectrum[0] < MAX_RAREST_SHARE * outbred * level):
         return None
     branches = snps.branches((above >= window.start) & (above < window.stop))
-    if (1 - spectrum[0] / (outbred * level)) * np.sqrt(branches) < 3.5:
+    if (1 - spectrum[0] / (outbred * level)) * np.sqrt(branches) < BRANCHES_Z:
         return None
     peak = floors[-1] + (window.start + window.stop) // 2
     safe = safe_frequency(peak, snps)
@@ -157,9 +234,9 @@ def thinning(snps: Snps) -> str | None:
     if len(snps.place) >= MIN_SNPS and not len(distances):
         return f"each of {len(snps.place):,} contigs has exactly one SNP, so the file looks thinned. {advice}"
     median = float(np.median(distances)) if len(distances) else 0.0
-    for limit in (int(share * median) for share in (0.6, 0.3, 0.1, 0.03)):
+    for limit in (int(share * median) for share in THINNING_SCALES):
         expected, found = len(distances) * limit / (2 * median + 1), np.count_nonzero(distances <= limit)
-        if expected >= 40 and found < 0.5 * expected:
+        if expected >= MIN_EXPECTED_NEIGHBOURS and found < expected / 2:
             return (
                 f"only {found:,} of {len(distances):,} neighbouring SNPs lie within {limit:,} bases, where "
                 f"{expected:,.0f} or more are expected (the closest are {distances.min():,} apart). The file "
@@ -170,27 +247,20 @@ def thinning(snps: Snps) -> str | None:
 
 def pruning(snps: Snps) -> str | None:
     """No strong linkage even between the closest common SNPs, as after pruning by r²."""
-    common = np.flatnonzero((snps.minor >= 2) & (snps.minor >= snps.called // 20))
+    common = np.flatnonzero((snps.minor >= 2) & (snps.minor >= snps.called // COMMON_ONE_IN))
     distances = np.diff(snps.place[common])
     pairs = min(int((distances <= POSITION_BITS // 2).sum()) // 4, _PAIRS)
     if pairs < MIN_SNPS:
         return None
     closest = np.sort(np.argpartition(distances, pairs)[:pairs])
     linked = snps.linked(common[closest], common[closest + 1])
-    if linked >= 0.005 * pairs:
+    if linked >= MIN_LINKED_SHARE * pairs:
         return None
     return (
-        f"of the {pairs:,} closest pairs of common SNPs, {linked} have r² above 0.8. The file looks pruned "
-        "for linkage, which simulations cannot mirror: use the file as it was before pruning. If SNPs were "
-        "instead dropped at random, set `snp_share` to the share that was kept"
+        f"of the {pairs:,} closest pairs of common SNPs, {linked} have r² above {STRONG_R2}. The file looks "
+        "pruned for linkage, which simulations cannot mirror: use the file as it was before pruning. If SNPs "
+        "were instead dropped at random, set `snp_share` to the share that was kept"
     )
-
-
-#: A file is judged from its start: this many alleles, or this much text.
-_ALLELES, _TEXT_BYTES = 3000, 1 << 27
-_INFO_AF = re.compile(
-    rb"(?:[^\t]*\t){3}\w\t\w\t[^\t]*\t(?:PASS|\.)\t(?:[^\t]*;)?AF=(0\.\d+|\d\.?\d*e-\d+)[;\t]"
-)
 
 
 def _cohort_floor(
@@ -198,32 +268,31 @@ def _cohort_floor(
 ) -> tuple[float, int | None]:
     """The frequency below which the cohort has no SNPs (or 0), and that floor as a count if it is known."""
     haplotypes = ploidy * len(file.samples)
-    if haplotypes > 4 * MAX_HAPLOTYPES:
+    if haplotypes > MAX_COHORT_HAPLOTYPES:
         return 0, None
-    counts, stated, text_bytes = [np.zeros((2, 0), np.int64)], [], 0
-    first_bit, history = np.arange(0, haplotypes, ploidy), History.empty(haplotypes)
-    with Spool(folder, -(-haplotypes // 64)) as alleles, Spool(folder, alleles.width) as missing:
-        for chunk, _ in chunks(file, contigs):
-            parsed = chunk.parse(first_bit, np.full_like(first_bit, ploidy), ploidy, False, history)
-            ones = np.bitwise_count(parsed.carriers).sum(axis=1, dtype=np.int64)
-            called = haplotypes - np.bitwise_count(parsed.missing).sum(axis=1, dtype=np.int64)
+    counts, stated = [np.zeros((2, 0), np.int64)], []
+    selection = select(file, dict.fromkeys(file.samples, ploidy), contigs, ploidy)._replace(frequencies=True)
+    read = batches(file, selection, contigs, SampleStates.empty(haplotypes))
+    with Spool(folder, word_count(haplotypes)) as alleles, Spool(folder, alleles.width) as missing:
+        for block, entries, *_ in itertools.islice(read, COHORT_BLOCKS):
+            ones = np.bitwise_count(entries.carriers).sum(axis=1, dtype=np.int64)
+            called = haplotypes - np.bitwise_count(entries.missing).sum(axis=1, dtype=np.int64)
             # Tools differ in how they filter multi-allelic sites.
-            _, site, entries = np.unique(parsed.place, return_inverse=True, return_counts=True)
-            keep = (entries[site] == 1) & (parsed.base != NO_BASE) & (ones < called)
-            alleles.append(parsed.carriers[keep])
-            missing.append(parsed.missing[keep])
+            _, site, repeats = np.unique(entries.place, return_inverse=True, return_counts=True)
+            keep = (repeats[site] == 1) & (entries.base != NO_BASE) & (ones < called)
+            alleles.append(entries.carriers[keep])
+            missing.append(entries.missing[keep])
             counts.append(np.array([np.minimum(ones, called - ones), called])[:, keep])
-            starts = np.r_[0, chunk.ends[:-1] + 1][chunk.contig >= 0][:_ALLELES].tolist()
-            stated += [found[1] for start in starts if (found := _INFO_AF.match(chunk.text, start))]
-            text_bytes += len(chunk.text)
-            if chunk.stop or alleles.rows >= _ALLELES or text_bytes >= _TEXT_BYTES:
+            stated.append(_stated_frequencies(block))
+            if alleles.rows >= COHORT_SNPS:
                 break
         minor, called = np.concatenate(counts, axis=1)
         if len(minor) < MIN_SNPS:
             return 0, None
         snps = Snps({"": haplotypes}, ploidy, np.arange(len(minor)), minor, called, alleles, missing)
         count, frequency = frequency_floor(snps)
-    if (lowest := _stated_floor(stated)) > max(1.5 / haplotypes, 1.1 * (minor / called).min()):
+    lowest = _stated_floor(np.concatenate(stated))
+    if lowest > max(MIN_STATED_COPIES / haplotypes, MIN_STATED_RATIO * (minor / called).min()):
         return lowest, None
     if count > 1 or frequency:
         lowest = max(count / haplotypes, frequency)
@@ -231,31 +300,43 @@ def _cohort_floor(
     return 0, None
 
 
-def _stated_floor(stated: list[bytes]) -> float:
+def _stated_frequencies(block: Records) -> np.ndarray:
+    """INFO/AF of the biallelic SNPs that passed FILTER, among the first wanted records."""
+    counts = np.diff(block.records["alleles_end"], prepend=0)
+    first = np.flatnonzero(block.records["contig"] >= 0)[:COHORT_SNPS]
+    records = block.records[first[block.records["passed"][first] & (counts[first] == 2)]]
+    starts, stops = block.alleles[records["alleles_end"][:, None] - [2, 1]].T
+    return records["frequency"][((stops - starts == 1) & IS_BASE[block.letters[starts]]).all(axis=0)]
+
+
+def _stated_floor(values: np.ndarray) -> float:
     """The lowest minor frequency by INFO/AF, which outlives the removal of samples; 0 if it shows no cut."""
-    values = np.array([float(value) for value in stated])
     values = np.minimum(values, 1 - values)
     values = values[values > 0]
     if len(values) < MIN_SNPS:
         return 0
     # If the lowest value is a singleton's, or an effect of rounding, the next is twice as high.
-    first, second = np.histogram(values / values.min(), [0, 1.45, 1.9])[0]
-    return float(values.min()) if second > 0.3 * first else 0
+    first, second = np.histogram(values / values.min(), STATED_BINS)[0]
+    return float(values.min()) if second > MIN_BETWEEN_SHARE * first else 0
 
 
 def cohort_filter(
     file: GenotypeFile, contigs: Contigs, ploidy: int, folder: Path, snps: Snps, applied: float
 ) -> str | None:
-    """A cut in the cohort that reaches above `applied`, the floor on frequency that simulations will have."""
+    """A cut in the cohort that reaches above `applied`, the floor on frequency that simulations will have.
+
+    In one population of a filtered cohort the spectrum can look quite natural, since variants that are common
+    elsewhere are rare there. The cut is plain in the other samples of the file, or in the AF that it kept.
+    """
     haplotypes = sum(snps.populations.values())
     frequency, count = _cohort_floor(file, contigs, ploidy, folder)
     everyone = count is not None and haplotypes == ploidy * len(file.samples)
-    if everyone or frequency * haplotypes < 0.05:
+    if everyone or frequency * haplotypes < MIN_CUT_COPIES:
         return None
     # Twice the cohort's frequency allows for populations that differ from the rest.
     safe = safe_frequency(2 * frequency * haplotypes, snps)
     if count is not None:
-        safe = min(safe, np.ceil(100 * count / np.median(snps.called)) / 100)
+        safe = min(safe, _round_frequency(count, snps))
     if applied >= safe or (count is not None and snps.minor.min() >= count):
         return None
     seen = "by INFO/AF" if count is None else f"among all {len(file.samples):,} samples"

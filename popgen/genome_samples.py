@@ -7,8 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from .errors import PopgenError, some
+from .genome_calls import GenotypeFile
 from .genome_spec import MAX_HAPLOTYPES, GenomeData
-from .genome_vcf import GenotypeFile
 from .intervals import natural
 from .tables import Table, read_table
 

@@ -1,7 +1,4 @@
-"""From alleles to sites: which positions are biallelic SNPs in the chosen haplotypes.
-
-One pass over the genotype files, which leaves the alleles of the chosen samples on disk.
-"""
+"""One pass over the genotype files, and from its entries to sites: which positions are biallelic SNPs."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
@@ -11,25 +8,43 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
-from . import genome_vcf_parser as parse
+from . import genome_calls as rules
 from .compute import track
 from .errors import PopgenError, some
+from .genome_calls import (
+    CONFLICT,
+    FIRST,
+    KEPT,
+    MONOMORPHIC,
+    MULTIALLELIC,
+    NOT_SNP,
+    PARTIAL,
+    UNPHASED,
+    Entries,
+    GenotypeFile,
+    Records,
+    Refusal,
+    SampleStates,
+    Selection,
+    to_entries,
+)
 from .genome_spec import GenomeData
 from .genome_store import Spool, word_count
-from .genome_vcf import GenotypeFile
-from .genome_vcf_parser import CONFLICT, FIRST, KEPT, MONOMORPHIC, MULTIALLELIC, NOT_SNP, PARTIAL, UNPHASED
-from .intervals import MAX_POSITION, POSITION_BITS, SHIFT, bases, contig_key, natural, union
+from .intervals import MAX_POSITION, POSITION_BITS, SHIFT, ContigFilter, bases, contig_key, natural, union
 from .vcf import NO_BASE
 
+#: A contig's number must fit above the position in a place.
 MAX_CONTIGS = 4_000_000
+#: A file reports invariant sites if they are most of its bases, and its records adjoin in stretches of more
+#: than this mean length. Taking samples out of a file also leaves invariant records, but scattered ones.
+MIN_ALL_SITES_STRETCH = 1.5
 
 
 class Contigs:
     """The contigs that the spec wants, numbered as they are met."""
 
     def __init__(self, data: GenomeData, files: Sequence[GenotypeFile]) -> None:
-        self._data = data
-        self._only, self._not = set(map(contig_key, data.contigs)), set(map(contig_key, data.exclude_contigs))
+        self._filter = ContigFilter(data.contigs, data.exclude_contigs)
         self.names: list[str] = []
         self.numbers: dict[str, int] = {}
         self._seen: dict[bytes, int] = {}
@@ -37,23 +52,20 @@ class Contigs:
         self._lengths: dict[str, tuple[int, Path]] = {}
         for file in files:
             for name, length in file.lengths.items():
-                if length and self._wanted(key := contig_key(name)):
-                    known, path = self._lengths.setdefault(key, (length, file.path))
+                if length and self._filter.wants(name):
+                    known, path = self._lengths.setdefault(contig_key(name), (length, file.path))
                     if known != length:
                         raise PopgenError(
                             f"{file.path}: contig {name} has length {length:,}, but {known:,} in {path}. "
                             "The files must be on one assembly."
                         )
 
-    def _wanted(self, key: str) -> bool:
-        return key not in self._not and (not self._only or key in self._only)
-
     def number(self, spelled: bytes) -> int:
         """The number of the contig that a record names, or -1 if it is not wanted."""
         if spelled not in self._seen:
             name = spelled.decode(errors="replace").strip()
             key = contig_key(name)
-            if name and self._wanted(key) and key not in self.numbers:
+            if name and self._filter.wants(name) and key not in self.numbers:
                 if len(self.names) == MAX_CONTIGS:
                     raise PopgenError(f"data.vcf: more than the limit of {MAX_CONTIGS:,} contigs")
                 self.numbers[key] = len(self.names)
@@ -61,19 +73,11 @@ class Contigs:
             self._seen[spelled] = self.numbers.get(key, -1)
         return self._seen[spelled]
 
-    def check_names(self, notes: list[str]) -> None:
-        """After the files are read: refuse names in the spec that match nothing."""
-        met = [name.decode(errors="replace") for name in self._seen]
-        known = set(map(contig_key, met + self._declared))
-        for setting in ("contigs", "exclude_contigs"):
-            given = getattr(self._data, setting)
-            unknown = [name for name in given if contig_key(name) not in known]
-            if unknown and (setting == "contigs" or unknown == given):
-                raise PopgenError(
-                    f"data.{setting}: no contig {some(unknown)} in the files, which hold {some(met)}"
-                )
-            if unknown:
-                notes.append(f"`exclude_contigs` names {some(unknown)}, which the files do not hold.")
+    def check_names(self) -> list[str]:
+        """After the files are read: refuse names in the spec that match nothing. Returns notes."""
+        return self._filter.check_names(
+            [name.decode(errors="replace") for name in self._seen], self._declared
+        )
 
     def sort(self) -> np.ndarray:
         """Renumber in natural order; returns the new number of each old one."""
@@ -81,6 +85,10 @@ class Contigs:
         old = [self.numbers[key] for key in keys]
         self.names, self.numbers = [self.names[i] for i in old], {key: i for i, key in enumerate(keys)}
         return np.argsort(np.array(old, np.int64))
+
+    def whole(self) -> np.ndarray:
+        """The intervals that cover each contig, however long."""
+        return (np.arange(len(self.names))[:, None] << SHIFT) + np.array([0, POSITION_BITS])
 
     def lengths(self) -> np.ndarray:
         """By the headers; 0 where they give none."""
@@ -93,115 +101,95 @@ class Ploidy(NamedTuple):
     """The sample and the place that showed it."""
 
 
-class Chunk:
-    """Whole lines of a file. After `parse`, `stop` says whether a sample of another ploidy was met."""
-
-    def __init__(self, file: GenotypeFile, text: bytes, first_number: int, contigs: Contigs) -> None:
-        self.file, self.text, self.first_number = file, text, first_number
-        self.bytes = np.frombuffer(text, np.uint8)
-        self.ends = np.flatnonzero(self.bytes == parse.NEWLINE)
-        changes, self.room = parse.index_lines(self.bytes, self.ends)
-        firsts = np.flatnonzero(changes)
-        numbers = [contigs.number(self._line(line).partition(b"\t")[0]) for line in firsts.tolist()]
-        self.contig = np.repeat(numbers, np.diff(firsts, append=len(changes)))
-
-    def _line(self, line: int) -> bytes:
-        return self.text[self.ends[line - 1] + 1 if line else 0 : self.ends[line]]
-
-    def parse(
-        self, first_bit: np.ndarray, taken: np.ndarray, ploidy: int, inbred: bool, history: parse.History
-    ) -> parse.Parsed:
-        out = parse.Parsed.empty(len(self.ends), self.room.sum(), word_count(taken.sum()))
-        entries, self.stop, self.line, self.sample, self.found = parse.parse_lines(
-            self.bytes,
-            self.ends,
-            self.contig,
-            self.room.max(),
-            first_bit,
-            taken,
-            ploidy,
-            inbred,
-            history,
-            out,
+def _ploidy_error(record: str, found: Ploidy, expected: Ploidy | None) -> PopgenError:
+    words = {1: "haploid", 2: "diploid"}
+    if found.copies > 2 or expected is None:
+        cause = f"{found.where} has {found.copies} alleles, and polyploid calls are not supported"
+    else:
+        cause = (
+            f"mixed ploidy: {found.where} is {words[found.copies]}, but {expected.where} is "
+            f"{words[expected.copies]}"
         )
-        if self.stop not in (parse.FINE, parse.BAD_PLOIDY):
-            raise self.error(self._mistake())
-        return parse.Parsed(out.fate, out.covered, *(array[:entries] for array in out[2:]))
-
-    def _cells(self) -> list[str]:
-        return self._line(self.line).decode(errors="replace").rstrip("\r").split("\t")
-
-    def where(self) -> str:
-        """The sample and the place at which parsing stopped."""
-        contig, position = self._cells()[:2]
-        return f"sample {self.file.samples[self.sample]} on contig {contig} (position {position})"
-
-    def error(self, cause: str) -> PopgenError:
-        return PopgenError(f"{self.file.path}, {self.file.unit} {self.first_number + self.line}: {cause}")
-
-    def _mistake(self) -> str:
-        cells = self._cells()
-        if self.stop == parse.STRAY_HEADER:
-            return "a header line among the records. If files were joined, list them under `vcf` instead."
-        if self.stop == parse.BAD_COLUMNS:
-            found = f"expected {9 + len(self.file.samples)} tab-separated columns, found {len(cells)}"
-            return f"{found}; is the file truncated or corrupt?"
-        if self.stop == parse.BAD_POSITION:
-            return f"expected a position from 1 to {MAX_POSITION:.0e}, found {cells[1]!r:.40}"
-        call = f"{self.where()} has {cells[9 + self.sample]!r:.40}"
-        if self.stop == parse.BAD_ALLELE:
-            return f"{call}, an allele that ALT ({cells[4]:.40}) does not list"
-        return f"{call}, which is no genotype; is the file truncated or corrupt?"
+    return PopgenError(
+        f"{record}: {cause}. Leave out such contigs with `exclude_contigs`, or such samples in the panel."
+    )
 
 
-def chunks(file: GenotypeFile, contigs: Contigs) -> Iterator[tuple[Chunk, float]]:
-    number = file.first_number
-    for text, share in file.chunks():
-        chunk = Chunk(file, text, number, contigs)
-        number += len(chunk.ends)
-        yield chunk, share
+class Batch(NamedTuple):
+    """Records of a file and their entries, which stop short at a call of another ploidy."""
+
+    block: Records
+    entries: Entries
+    other_ploidy: Ploidy | None
+    last_record: str
+    """The file and the number of the record with that call."""
 
 
-def _columns(file: GenotypeFile, taken: Mapping[str, int]) -> tuple[np.ndarray, np.ndarray]:
-    """By column of the file: the first bit, and the number of haplotypes taken."""
+def select(file: GenotypeFile, taken: Mapping[str, int], contigs: Contigs, ploidy: int) -> Selection:
+    """The selection of so many haplotypes from each of these samples, in their order."""
     column = {name: i for i, name in enumerate(file.samples)}
     if absent := [name for name in taken if name not in column]:
         raise PopgenError(f"{file.path}: it lacks {some(absent)}. Every file must hold every chosen sample.")
     counts = np.array(list(taken.values()))
     table = np.zeros((2, len(column)), np.int64)
     table[:, [column[name] for name in taken]] = np.cumsum(counts) - counts, counts
-    return table[0], table[1]
+    return Selection(contigs.number, taken=table[1], first_bit=table[0], ploidy=ploidy)
 
 
-def _ploidy_error(chunk: Chunk, expected: Ploidy | None) -> PopgenError:
-    words = {1: "haploid", 2: "diploid"}
-    if chunk.found > 2 or expected is None:
-        cause = f"{chunk.where()} has {chunk.found} alleles, and polyploid calls are not supported"
-    else:
-        cause = (
-            f"mixed ploidy: {chunk.where()} is {words[chunk.found]}, but {expected.where} is "
-            f"{words[expected.copies]}"
-        )
-    return chunk.error(
-        f"{cause}. Leave out such contigs with `exclude_contigs`, or such samples in the panel."
+def batches(
+    file: GenotypeFile, selection: Selection, contigs: Contigs, states: SampleStates
+) -> Iterator[Batch]:
+    """The file's entries, up to its end or a call of another ploidy."""
+    number = file.first_number
+    for block in file.read(selection):
+        entries, refusal = to_entries(block, selection, states)
+        if refusal:
+            record = f"{file.path}, {file.unit} {number + refusal.record}"
+            yield Batch(block, entries, _refused_call(file, block, refusal, contigs, record), record)
+            return
+        yield Batch(block, entries, None, "")
+        number += len(block.records)
+
+
+def _refused_call(
+    file: GenotypeFile, block: Records, refusal: Refusal, contigs: Contigs, record: str
+) -> Ploidy:
+    """The ploidy of a call that was refused for it. Any other refusal is an error."""
+    contig, position, alleles_end = block.records[refusal.record][
+        ["contig", "position", "alleles_end"]
+    ].item()
+    if refusal.cause == rules.BAD_POSITION:
+        raise PopgenError(f"{record}: expected a position from 1 to {MAX_POSITION:.0e}, found {position}")
+    call = block.calls[refusal.call]
+    where = f"sample {file.samples[call['sample']]} on contig {contigs.names[contig]} (position {position})"
+    if refusal.cause == rules.BAD_PLOIDY:
+        return Ploidy(int(call["ploidy"]), where)
+    ref = block.records["alleles_end"][refusal.record - 1] if refusal.record else 0
+    alts = b",".join(
+        block.letters[start:stop].tobytes() for start, stop in block.alleles[ref + 1 : alleles_end]
+    )
+    alleles = ["." if allele < 0 else str(allele) for allele in (call["first"], call["second"])]
+    genotype = ("/" if call["unphased"] else "|").join(alleles[: call["ploidy"]])
+    raise PopgenError(
+        f"{record}: {where} has {genotype!r}, an allele that ALT "
+        f"({alts.decode(errors='replace') or '.':.40}) does not list"
     )
 
 
 def find_ploidy(files: Sequence[GenotypeFile], samples: Sequence[str], contigs: Contigs) -> Ploidy:
     """The ploidy of the first call that any of these samples has. Diploid if there is none."""
     for file in files:
-        columns = _columns(file, dict.fromkeys(samples, 1))
-        for chunk, _ in chunks(file, contigs):
-            chunk.parse(*columns, 0, False, parse.History.empty(len(samples)))
-            if chunk.found > 2:
-                raise _ploidy_error(chunk, None)
-            if chunk.stop == parse.BAD_PLOIDY:
-                return Ploidy(chunk.found, chunk.where())
+        selection = select(file, dict.fromkeys(samples, 1), contigs, ploidy=0)
+        for batch in batches(file, selection, contigs, SampleStates.empty(len(samples))):
+            if found := batch.other_ploidy:
+                if found.copies > 2:
+                    raise _ploidy_error(batch.last_record, found, None)
+                return found
     return Ploidy(2, "a sample with no calls")
 
 
-class Entries:
-    """Every carried change in the files (see `genome_vcf_parser`), in the order in which they were read."""
+class SpooledEntries:
+    """Every entry of the files (see `genome_calls`), on disk in the order in which they were read."""
 
     def __init__(self, taken: Mapping[str, int], folder: Path, cleanup: ExitStack) -> None:
         self._taken = taken
@@ -211,37 +199,37 @@ class Entries:
         self._places = cleanup.enter_context(Spool(folder, 1, np.int64))
         self._covered = cleanup.enter_context(Spool(folder, 2, np.int64))
         self.bases, self.flags = bytearray(), bytearray()
-        self.fates = np.zeros(max(parse.CAUSES) + 1, np.int64)
+        self.fates = np.zeros(max(rules.CAUSES) + 1, np.int64)
         """The number of records that met each fate."""
         self._all_sites: set[int] = set()
 
     def read(self, files: Sequence[GenotypeFile], contigs: Contigs, ploidy: Ploidy, inbred: bool) -> None:
-        columns = [_columns(file, self._taken) for file in files]
-        history = parse.History.empty(self.haplotypes)
-        sizes = [file.path.stat().st_size for file in files]
-        with track(None, "Reading genotypes", total=sum(sizes), unit="B") as bar:
-            for file, (first_bit, taken), size in zip(files, columns, sizes, strict=True):
+        selections = [select(file, self._taken, contigs, ploidy.copies) for file in files]
+        states = SampleStates.empty(self.haplotypes)
+        size = sum(file.path.stat().st_size for file in files)
+        with track(None, "Reading genotypes", total=size, unit="B") as bar:
+            for file, selection in zip(files, selections, strict=True):
                 done = invariant = covered = stretches = 0
                 met: set[int] = set()
-                for chunk, share in chunks(file, contigs):
-                    parsed = chunk.parse(first_bit, taken, ploidy.copies, inbred, history)
-                    if chunk.stop == parse.BAD_PLOIDY:
-                        raise _ploidy_error(chunk, ploidy)
-                    self.carriers.append(parsed.carriers)
-                    self.missing.append(parsed.missing)
-                    self._places.append(parsed.place)
-                    self.bases += parsed.base.tobytes()
-                    self.flags += parsed.flags.tobytes()
-                    self.fates += np.bincount(parsed.fate, minlength=len(self.fates))
-                    called = union(parsed.covered)
+                for block, entries, other, record in batches(
+                    file, selection._replace(inbred=inbred), contigs, states
+                ):
+                    if other:
+                        raise _ploidy_error(record, other, ploidy)
+                    self.carriers.append(entries.carriers)
+                    self.missing.append(entries.missing)
+                    self._places.append(entries.place)
+                    self.bases += entries.base.tobytes()
+                    self.flags += entries.flags.tobytes()
+                    self.fates += np.bincount(entries.fate, minlength=len(self.fates))
+                    called = union(entries.covered)
                     self._covered.append(called)
-                    invariant += bases(parsed.covered[parsed.fate == parse.INVARIANT])
+                    invariant += bases(entries.covered[entries.fate == rules.INVARIANT])
                     covered, stretches = covered + bases(called), stretches + len(called)
-                    met.update(np.unique(chunk.contig).tolist())
-                    bar.update(int(min(share, 1) * size) - done)
-                    done = int(min(share, 1) * size)
-                # Taking samples out of a file also leaves invariant records, but scattered ones.
-                if 2 * invariant > covered > 1.5 * stretches:
+                    met.update(np.unique(block.records["contig"]).tolist())
+                    bar.update(block.bytes_read - done)
+                    done = block.bytes_read
+                if 2 * invariant > covered > MIN_ALL_SITES_STRETCH * stretches:
                     self._all_sites |= met - {-1}
 
     def places(self, renumbered: np.ndarray) -> np.ndarray:
@@ -263,7 +251,7 @@ def _renumber(spool: Spool, renumbered: np.ndarray) -> np.ndarray:
     return places
 
 
-class Sites(NamedTuple):
+class SiteBlock(NamedTuple):
     """A block of sites, in the order of their places."""
 
     place: np.ndarray
@@ -303,14 +291,14 @@ def _carriers_of(
 
 
 @njit(cache=True, nogil=True)
-def _judge(
+def _classify_sites(
     bounds: np.ndarray,
     bases: np.ndarray,
     flags: np.ndarray,
     carriers: np.ndarray,
     missing: np.ndarray,
     haplotypes: int,
-    out: Sites,
+    out: SiteBlock,
 ) -> None:
     """Site s has the entries from `bounds[s]` to `bounds[s + 1]`. A call missing in any is missing."""
     _, fates, records, unphased, minor, called, site_alleles, site_missing = out
@@ -353,7 +341,7 @@ def _judge(
             fates[site] = KEPT if minor[site] else MONOMORPHIC
 
 
-def sites(entries: Entries, places: np.ndarray) -> Iterator[Sites]:
+def sites(entries: SpooledEntries, places: np.ndarray) -> Iterator[SiteBlock]:
     """Gather the entries, which lie at `places`, into sites. Sorts `places`."""
     order = np.argsort(places, kind="stable") if (places[1:] < places[:-1]).any() else None
     if order is not None:
@@ -366,7 +354,7 @@ def sites(entries: Entries, places: np.ndarray) -> Iterator[Sites]:
         rows = np.arange(start, stop) if order is None else order[start:stop]
         bounds = np.flatnonzero(np.diff(places[start:stop], prepend=-1, append=-1))
         count, words = len(bounds) - 1, entries.carriers.width
-        block = Sites(
+        block = SiteBlock(
             place=places[start + bounds[:-1]],
             fate=np.zeros(count, np.uint8),
             records=np.zeros(count, np.int64),
@@ -377,6 +365,6 @@ def sites(entries: Entries, places: np.ndarray) -> Iterator[Sites]:
             missing=np.zeros((count, words), np.uint64),
         )
         carriers, missing = entries.carriers.take(rows), entries.missing.take(rows)
-        _judge(bounds, bases[rows], flags[rows], carriers, missing, entries.haplotypes, block)
+        _classify_sites(bounds, bases[rows], flags[rows], carriers, missing, entries.haplotypes, block)
         yield block
         start = stop

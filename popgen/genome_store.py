@@ -1,12 +1,10 @@
-"""A prepared genome: SNPs as packed bits in an HDF5 file that is mapped, never loaded.
-
-Rows kept on disk while a genome is prepared, so that memory does not grow with the haplotypes.
-"""
+"""A prepared genome: SNPs as packed bits in an HDF5 file that is mapped, never loaded."""
 
 import hashlib
 import json
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -17,12 +15,80 @@ from .errors import PopgenError
 from .intervals import POSITION_BITS, SHIFT, bases, contig_key
 from .storage import atomic, new_hdf5, open_hdf5, plain
 
+FORMAT = "popgen-genome/1"
 #: Arrays that grow with the genome are handled in blocks of about this size.
 BLOCK_BYTES = 1 << 23
 
 
+@dataclass(frozen=True, eq=False)
+class Description:
+    """What is known of a genome beside its arrays."""
+
+    populations: dict[str, int]
+    """Haplotypes of each population, in the model's order."""
+    samples: list[str]
+    ploidy: int
+    phased: bool
+    masking: str
+    min_count: int
+    """The smallest minor allele count, to which simulations must be held too."""
+    min_frequency: float
+    """Likewise the smallest minor allele frequency among the called haplotypes."""
+    summary: dict[str, Any]
+    notes: list[str]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _Contents(Description):
+    path: Path
+    digest: str
+    """A hash of the content, the same however the data was saved."""
+    alleles: np.ndarray
+    """uint64 (SNPs, words): 1 for ALT, 0 for REF or missing. If none has REF, 1 for the later base."""
+    missing: np.ndarray | None
+    """Like `alleles`, or None if every call was made."""
+    position: np.ndarray
+    """int64 (SNPs,), strictly increasing."""
+    contigs: list[str]
+    segments: np.ndarray
+    """int64 (K, 2)."""
+    segment_contig: np.ndarray
+    """(K,) indices into `contigs`."""
+    segment_origin: np.ndarray
+    """(K,) the coordinate on its contig at which each segment starts."""
+    callable: np.ndarray
+    """int64 (M, 2), sorted and disjoint, each within one segment."""
+
+
+class Genome(_Contents):
+    """The biallelic SNPs that segregate in the chosen haplotypes. Arrays are read-only.
+
+    Haplotype h is bit `h % 64` of word `h // 64`. Populations follow one another, and with ploidy 2 sample i
+    has haplotypes 2i and 2i + 1. Coordinates count from 0 along one axis on which the segments, stretches of
+    a contig with no gap in the data, are laid end to end. Intervals are half-open.
+    """
+
+    def __init__(self, path: str | Path) -> None:
+        arrays: dict[str, Any] = {"missing": None}
+        with open_hdf5(Path(path), FORMAT) as file:
+            described = json.loads(file["description"][()].tobytes())
+            for name, stored in file["arrays"].items():
+                mapped = np.memmap(path, stored.dtype, "r", stored.id.get_offset(), stored.shape)
+                arrays[name] = mapped.view(np.ndarray)
+        super().__init__(path=Path(path), **described, **arrays)
+
+    def __repr__(self) -> str:
+        return f"Genome({str(self.path)!r})"
+
+    def __reduce__(self) -> tuple[type, tuple[Path]]:
+        return Genome, (self.path,)
+
+
 class Spool:
-    """A growing array (rows, width) of 64-bit integers, in a nameless file that no kill leaves behind."""
+    """A growing array (rows, width) of 64-bit integers, in a nameless file that no kill leaves behind.
+
+    It keeps memory from growing with the haplotypes while a genome is prepared.
+    """
 
     def __init__(self, folder: Path, width: int, dtype: type = np.uint64) -> None:
         self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
@@ -72,61 +138,6 @@ class Spool:
         return found
 
 
-FORMAT = "popgen-genome/1"
-
-
-class Genome:
-    """The biallelic SNPs that segregate in the chosen haplotypes. Arrays are read-only.
-
-    Haplotype h is bit `h % 64` of word `h // 64`. Populations follow one another, and with ploidy 2 sample i
-    has haplotypes 2i and 2i + 1. Coordinates count from 0 along one axis on which the segments, stretches of
-    a contig with no gap in the data, are laid end to end. Intervals are half-open.
-    """
-
-    path: Path
-    populations: dict[str, int]
-    """Haplotypes of each population, in the model's order."""
-    samples: list[str]
-    ploidy: int
-    phased: bool
-    alleles: np.ndarray
-    """uint64 (SNPs, words): 1 for ALT, 0 for REF or missing. If none has REF, 1 for the later base."""
-    missing: np.ndarray | None
-    """Like `alleles`, or None if every call was made."""
-    position: np.ndarray
-    """int64 (SNPs,), strictly increasing."""
-    contigs: list[str]
-    segments: np.ndarray
-    """int64 (K, 2)."""
-    segment_contig: np.ndarray
-    """(K,) indices into `contigs`."""
-    segment_origin: np.ndarray
-    """(K,) the coordinate on its contig at which each segment starts."""
-    callable: np.ndarray
-    """int64 (M, 2), sorted and disjoint, each within one segment."""
-    masking: str
-    min_count: int
-    """The smallest minor allele count, to which simulations must be held too."""
-    min_frequency: float
-    """Likewise the smallest minor allele frequency among the called haplotypes."""
-    summary: dict[str, Any]
-    notes: list[str]
-    digest: str
-    """A hash of the content, the same however the data was saved."""
-
-    def __init__(self, path: str | Path) -> None:
-        self.path = Path(path)
-        self.missing = None
-        with open_hdf5(self.path, FORMAT) as file:
-            vars(self).update(json.loads(file["description"][()].tobytes()))
-            for name, stored in file["arrays"].items():
-                mapped = np.memmap(self.path, stored.dtype, "r", stored.id.get_offset(), stored.shape)
-                setattr(self, name, mapped.view(np.ndarray))
-
-    def __reduce__(self) -> tuple[type, tuple[Path]]:
-        return Genome, (self.path,)
-
-
 def word_count(haplotypes: int) -> int:
     return -(-haplotypes // 64)
 
@@ -150,12 +161,11 @@ def store_genome(
     segments: np.ndarray,
     callable: np.ndarray,
     contigs: Sequence[str],
-    description: dict[str, Any],
+    description: Description,
 ) -> None:
     """Write the file that `Genome` reads.
 
-    `snps`, `segments` and `callable` are places (see `intervals`) on `contigs`. `description` holds those of
-    Genome's attributes that are not arrays, but for `contigs` and `digest`.
+    `snps`, `segments` and `callable` are places (see `intervals`) on `contigs`.
     """
     ends = np.cumsum(segments[:, 1] - segments[:, 0])
     shift = ends - segments[:, 1]
@@ -172,7 +182,7 @@ def store_genome(
     names = [contigs[i] for i in used]
     settings = ("populations", "ploidy", "phased", "masking", "min_count", "min_frequency")
     shapes = [array.shape for array in arrays.values()]
-    content = [[description[key] for key in settings], [contig_key(name) for name in names], shapes]
+    content = [[getattr(description, key) for key in settings], [contig_key(name) for name in names], shapes]
     digest = hashlib.sha256(json.dumps(plain(content)).encode())
     with new_hdf5(path, FORMAT) as file:
         for name, array in arrays.items():
@@ -184,20 +194,20 @@ def store_genome(
             stored = file.create_dataset(f"arrays/{name}", (spool.rows, spool.width), np.uint64)
             for i, block in enumerate(spool.blocks()):
                 stored[i * spool.block_rows : i * spool.block_rows + len(block)] = block
-                digest.update((block if description["phased"] else _without_phase(block)).data)
+                digest.update((block if description.phased else _without_phase(block)).data)
         summary = {
             "snps": len(snps),
-            "haplotypes": description["populations"],
-            "ploidy": description["ploidy"],
-            "phased": description["phased"],
+            "haplotypes": description.populations,
+            "ploidy": description.ploidy,
+            "phased": description.phased,
             "contigs": len(names),
             "segments": len(segments),
             "bases": bases(segments),
             "callable_bases": bases(callable),
-            "min_count": description["min_count"],
-            "min_frequency": description["min_frequency"],
-        } | description["summary"]
-        described = description | {"contigs": names, "digest": digest.hexdigest(), "summary": summary}
+            "min_count": description.min_count,
+            "min_frequency": description.min_frequency,
+        } | description.summary
+        described = asdict(description) | {"contigs": names, "digest": digest.hexdigest(), "summary": summary}
         file["description"] = np.frombuffer(json.dumps(plain(described)).encode(), np.uint8)
 
 
@@ -238,16 +248,16 @@ def write_genome(
             segments=np.array(segments),
             callable=np.array(segments),
             contigs=names,
-            description={
-                "populations": dict(populations),
-                "samples": [f"{name}_{i}" for name, n in populations.items() for i in range(n // ploidy)],
-                "ploidy": ploidy,
-                "phased": True,
-                "masking": "mirror",
-                "min_count": 1,
-                "min_frequency": 0.0,
-                "summary": {"records": records, "dropped": dropped, "missing_share": 0.0},
-                "notes": [],
-            },
+            description=Description(
+                populations=dict(populations),
+                samples=[f"{name}_{i}" for name, n in populations.items() for i in range(n // ploidy)],
+                ploidy=ploidy,
+                phased=True,
+                masking="mirror",
+                min_count=1,
+                min_frequency=0.0,
+                summary={"records": records, "dropped": dropped, "missing_share": 0.0},
+                notes=[],
+            ),
         )
     return Genome(path)

@@ -1,149 +1,145 @@
-"""Genotype files of each kind (VCF, BCF, scikit-allel's HDF5), all served as lines of VCF."""
+"""Readers of genotype files: VCF, BCF and scikit-allel's HDF5.
+
+A new format is one more `genome_calls.GenotypeFile`, and its first bytes in `open_genotypes`.
+"""
 
 import itertools
 import os
 import re
-import unicodedata
-from collections import Counter
+import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import BinaryIO
 
 import h5py
 import numpy as np
 
+from . import genome_vcf_parser as parser
+from . import vcf
 from .errors import PopgenError
+from .genome_bcf_parser import FIXED, decode_records
+from .genome_calls import CALL, RECORD, GenotypeFile, Records, Selection
 from .intervals import MAX_POSITION, runs
 from .tables import reading
 
-CHUNK_BYTES = 1 << 22
-MAX_LINE_BYTES = 1 << 26
+_INFO_AF = re.compile(rb"(?:[^\t\n]*\t){7}(?:[^\t]*;)?AF=(0\.\d+|\d\.?\d*e-\d+)[;\t]")
+#: scikit-allel stores alleles in one signed byte.
+_MAX_HDF5_ALLELE = 127
 
 
-class NoHeader(PopgenError):
-    """The file is no VCF, or has lost its start."""
+def open_genotypes(path: Path) -> GenotypeFile:
+    """Read the header of a genotype file, whose format is told from its content."""
+    readers: dict[bytes, type[Vcf | Bcf | Hdf5]] = {vcf.BCF_MAGIC: Bcf, b"\x89HDF": Hdf5}
+    return readers.get(vcf.magic_number(path), Vcf)(path)
 
 
-@contextmanager
-def quiet_htslib() -> Iterator[None]:
-    """Keep htslib from printing: what it refuses, it also raises."""
-    import pysam
+class Vcf(GenotypeFile):
+    unit = "line"
 
-    verbosity = pysam.set_verbosity(0)
-    try:
-        yield
-    finally:
-        pysam.set_verbosity(verbosity)
+    def __init__(self, path: Path) -> None:
+        self.path, self._text = path, vcf.VcfText(path)
+        self.samples, self.lengths = self._text.samples, vcf.contig_lengths(self._text.header)
+        self.first_number = len(self._text.header) + 1
+
+    def read(self, selection: Selection) -> Iterator[Records]:
+        number, calls = self.first_number, np.empty(0, CALL)
+        for chunk, bytes_read in self._text.chunks():
+            text = np.frombuffer(chunk, np.uint8)
+            ends = np.flatnonzero(text == parser.NEWLINE)
+            starts = np.r_[0, ends[:-1] + 1]
+            new_contig, most_alleles = parser.index_lines(text, ends)
+            firsts = np.flatnonzero(new_contig)
+            names = (chunk[starts[line] : ends[line]].partition(b"\t")[0] for line in firsts.tolist())
+            records, alleles = np.zeros(len(ends), RECORD), np.empty((most_alleles, 2), np.int64)
+            records["contig"] = np.repeat(
+                list(map(selection.contig_number, names)), np.diff(firsts, append=len(ends))
+            )
+            # Fresh memory costs as much as parsing, so the calls of every chunk share theirs.
+            if len(calls) < (most_calls := min(len(text), len(ends) * np.count_nonzero(selection.taken))):
+                calls = np.empty(2 * most_calls, CALL)
+            stop, line, sample = parser.parse_lines(
+                text, ends, selection.taken, selection.ploidy, records, alleles, calls
+            )
+            if stop != parser.PARSED:
+                cells = chunk[starts[line] : ends[line]].decode(errors="replace").rstrip("\r").split("\t")
+                raise PopgenError(f"{self.path}, line {number + line}: {self._mistake(stop, cells, sample)}")
+            if selection.frequencies:
+                stated = (_INFO_AF.match(chunk, start) for start in starts.tolist())
+                records["frequency"] = [float(found[1]) if found else 0 for found in stated]
+            number += len(ends)
+            yield Records(records, text, alleles, calls, bytes_read)
+
+    def _mistake(self, stop: int, cells: list[str], sample: int) -> str:
+        if stop == parser.STRAY_HEADER:
+            return "a header line among the records. If files were joined, list them under `vcf` instead."
+        if stop == parser.BAD_NUMBER:
+            return f"expected a position from 1 to {MAX_POSITION:.0e}, found {cells[1]!r:.40}"
+        if stop == parser.BAD_COLUMNS:
+            found = (
+                f"expected {vcf.FIXED_COLUMNS + len(self.samples)} tab-separated columns, found {len(cells)}"
+            )
+        else:
+            found = (
+                f"sample {self.samples[sample]} on contig {cells[0]} (position {cells[1]}) has "
+                f"{cells[vcf.FIXED_COLUMNS + sample]!r:.40}, which is no genotype"
+            )
+        return f"{found}; is the file truncated or corrupt?"
 
 
-class GenotypeFile:
-    """A file's header, and its records as text."""
-
-    #: What an error calls a record's number, and the number of the first.
-    unit = "record"
-    first_number = 1
-    has_names = True
-    has_phase = True
-    #: Whether `chunks` has had to supply the newline of the last line.
-    lacks_line_end = False
+class Bcf(GenotypeFile):
+    """htslib reads the header, and `genome_bcf_parser` the records."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.samples: list[str] = []
-        self.lengths: dict[str, int] = {}
-        """The contigs of the header; 0 where it gives no length."""
-        self.read_header()
-        if not self.samples:
-            raise PopgenError(f"{path}: the file holds no samples, and so no genotypes")
-        self.samples = [unicodedata.normalize("NFC", name.strip()) for name in self.samples]
-        name, count = Counter(self.samples).most_common(1)[0]
-        if count > 1:
-            raise PopgenError(f"{path}: sample {name} has {count} columns")
+        with vcf.open_bcf(path) as file:
+            header = file.header
+            self.samples = vcf.checked_samples(path, header.samples)
+            self.lengths = vcf.contig_lengths(str(header).splitlines())
+            self._contigs = {contig.id: contig.name.encode() for contig in header.contigs.values()}
+            keys = [*header.filters.values(), *header.info.values(), *header.formats.values()]
+            self._keys = np.zeros(max(key.id for key in keys) + 1, np.int64)
+            for key in keys:  # As the parser of text spells them. None that it reads has eight letters.
+                name = key.name.upper().encode()
+                self._keys[key.id] = int.from_bytes(name) if len(name) < 8 else 0
 
-    def read_header(self) -> None:
-        raise NotImplementedError
-
-    def chunks(self) -> Iterator[tuple[bytes, float]]:
-        """Whole lines, each ending in a newline, with the share of the file that is read."""
-        raise NotImplementedError
-
-    def _note_contig(self, line: str) -> None:
-        if line.startswith("##contig=") and (name := re.search(r"[<,]\s*ID=([^,>]+)", line)):
-            length = re.search(r"[<,]\s*length=([0-9]{1,13})\s*[,>]", line, re.I)
-            self.lengths[name[1]] = min(int(length[1]), MAX_POSITION) if length else 0
-
-
-class _Vcf(GenotypeFile):
-    unit = "line"
-
-    def read_header(self) -> None:
-        self._header_bytes = 0
-        with reading(self.path) as file:
-            while raw := file.readline(MAX_LINE_BYTES):
-                self._header_bytes += len(raw)
-                self.first_number += 1
-                line = raw.decode("utf-8-sig", "replace").strip()
-                if line.upper().startswith("#CHROM"):
-                    if line.upper().split("\t")[:2] != ["#CHROM", "POS"]:
-                        raise PopgenError(f"{self.path}: the columns of a VCF must be separated by tabs")
-                    self.samples = line.split("\t")[9:]
-                    return
-                if line and not line.startswith("#"):
-                    break
-                self._note_contig(line)
-        raise NoHeader(
-            f"{self.path}: not a VCF, BCF or HDF5 file, or a truncated one: it has no `#CHROM` header line"
-        )
-
-    def chunks(self) -> Iterator[tuple[bytes, float]]:
-        size = self.path.stat().st_size
-        with reading(self.path) as file:
-            file.read(self._header_bytes)
-            while chunk := file.read(CHUNK_BYTES):
-                rest = b"" if chunk.endswith(b"\n") else file.readline(MAX_LINE_BYTES)
-                if len(rest) == MAX_LINE_BYTES:
-                    raise PopgenError(f"{self.path}: a line is beyond the limit of {MAX_LINE_BYTES:,} bytes")
-                chunk += rest
-                if not chunk.endswith(b"\n"):
-                    # A file that stops after a tab was cut short; it does not end in an empty call.
-                    chunk = chunk.rstrip(b"\t") + b"\n"
-                    self.lacks_line_end = True
-                yield (
-                    chunk,
-                    os.lseek(file.fileno(), 0, os.SEEK_CUR) / size,
-                )
-
-
-class _Bcf(GenotypeFile):
-    @contextmanager
-    def _open(self) -> Iterator[Any]:
-        import pysam
-
+    def read(self, selection: Selection) -> Iterator[Records]:
+        count = vcf.CHUNK_BYTES // (100 + 20 * len(self.samples)) + 1  # The bytes of a record with depths.
+        calls = np.empty(count * np.count_nonzero(selection.taken), CALL)
         try:
-            with quiet_htslib(), pysam.VariantFile(str(self.path)) as file:
-                yield file
-        except (OSError, ValueError) as error:
-            raise PopgenError(f"{self.path}: the BCF file is truncated or corrupt ({error})") from None
+            with reading(self.path) as file:
+                file.read(struct.unpack("<5xI", file.read(9))[0])  # The magic number, then the header.
+                stored = self._stored_records(file)
+                while batch := list(itertools.islice(stored, count)):
+                    fixed = np.frombuffer(b"".join([record[: FIXED.itemsize] for record in batch]), FIXED)
+                    # A last byte for an empty allele to point at.
+                    data = np.frombuffer(b"".join([*batch, b"\0"]), np.uint8)
+                    records = np.zeros(len(batch), RECORD)
+                    ids, lengths = runs(fixed["contig"])
+                    records["contig"] = np.repeat(
+                        [selection.contig_number(self._contigs[i]) for i in ids], lengths
+                    )
+                    alleles = np.empty((fixed["alleles"].sum(), 2), np.int64)
+                    wanted = selection.taken, selection.ploidy
+                    decode_records(data, fixed, self._keys, *wanted, records, alleles, calls)
+                    yield Records(records, data, alleles, calls, os.lseek(file.fileno(), 0, os.SEEK_CUR))
+        except (LookupError, struct.error):
+            raise PopgenError(f"{self.path}: the BCF file is truncated or corrupt") from None
 
-    def read_header(self) -> None:
-        with self._open() as file:
-            self.samples = list(file.header.samples)
-            for line in str(file.header).splitlines():
-                self._note_contig(line)
-
-    def chunks(self) -> Iterator[tuple[bytes, float]]:
-        count = CHUNK_BYTES // (100 + 20 * len(self.samples)) + 1
-        with self._open() as file:
-            while text := "".join(map(str, itertools.islice(file, count))):
-                yield text.encode(), (file.tell() >> 16) / self.path.stat().st_size
+    def _stored_records(self, file: BinaryIO) -> Iterator[bytes]:
+        while start := file.read(FIXED.itemsize):
+            shared, individual, samples = struct.unpack("<II20xI", start)
+            size = 8 + shared + individual - FIXED.itemsize
+            fits = 0 <= size <= vcf.MAX_LINE_BYTES and samples & 0xFFFFFF == len(self.samples)
+            if not fits or len(rest := file.read(size)) < size:
+                raise struct.error
+            yield start + rest
 
 
-class _Allel(GenotypeFile):
+class Hdf5(GenotypeFile):
     """scikit-allel's layout. pg-gan writes only CHROM, POS and GT; phase is never stored."""
 
     has_phase = False
-    _DIGITS = np.array([b".", *(b"%d" % allele for allele in range(100))])
 
     @contextmanager
     def _open(self) -> Iterator[h5py.File]:
@@ -153,7 +149,8 @@ class _Allel(GenotypeFile):
         except (OSError, KeyError, RuntimeError) as error:
             raise PopgenError(f"{self.path}: the HDF5 file is truncated or corrupt ({error})") from None
 
-    def read_header(self) -> None:
+    def __init__(self, path: Path) -> None:
+        self.path, self.lengths = path, {}
         with self._open() as file:
             for name in ("calldata/GT", "variants/POS", "variants/CHROM"):
                 if name not in file:
@@ -169,65 +166,70 @@ class _Allel(GenotypeFile):
             if not agree or (self.has_names and len(file["samples"]) != shape[1]):
                 raise PopgenError(f"{self.path}: the sizes of `calldata/GT`, `variants` and `samples` differ")
             if self.has_names:
-                self.samples = [name.decode(errors="replace") for name in file["samples"][:].astype("S")]
+                names = [name.decode(errors="replace") for name in file["samples"][:].astype("S")]
             else:
-                self.samples = [f"column {i + 1}" for i in range(shape[1])]
+                names = [f"column {i + 1}" for i in range(shape[1])]
+        self.samples = vcf.checked_samples(path, names)
 
-    def chunks(self) -> Iterator[tuple[bytes, float]]:
+    def read(self, selection: Selection) -> Iterator[Records]:
+        size = self.path.stat().st_size
         with self._open() as file:
-            variants, calls = file["variants"], file["calldata/GT"]
-            step = CHUNK_BYTES // (4 * len(self.samples)) + 1
+            variants, stored = file["variants"], file["calldata/GT"]
+            step = vcf.CHUNK_BYTES // (4 * len(self.samples)) + 1
             # Whole chunks of the dataset, lest each be inflated many times.
-            block = max(step, calls.chunks[0] if calls.chunks else 0)
-            for first in range(0, len(calls), block):
-                genotypes = np.atleast_3d(calls[first : first + block])
+            block = max(step, stored.chunks[0] if stored.chunks else 0)
+            for first in range(0, len(stored), block):
+                genotypes = np.atleast_3d(stored[first : first + block])
                 for start in range(0, len(genotypes), step):
-                    part = genotypes[start : start + step]
+                    part = genotypes[start : start + step].astype(np.int16).clip(-1, _MAX_HDF5_ALLELE)
                     rows = slice(first + start, first + start + len(part))
-                    yield self._lines(variants, rows, part), rows.stop / len(calls)
+                    records = np.zeros(len(part), RECORD)
+                    names, lengths = runs(variants["CHROM"][rows].astype("S"))
+                    records["contig"] = np.repeat(list(map(selection.contig_number, names)), lengths)
+                    records["position"], records["has_genotypes"] = variants["POS"][rows], True
+                    records["passed"] = variants["FILTER_PASS"][rows] if "FILTER_PASS" in variants else True
+                    letters, alleles, records["alleles_end"] = self._alleles(variants, rows, part)
+                    calls, records["calls_end"] = self._calls(part, lengths, selection)
+                    yield Records(records, letters, alleles, calls, size * rows.stop // len(stored))
 
-    def _lines(self, variants: h5py.Group, rows: slice, calls: np.ndarray) -> bytes:
-        contigs = variants["CHROM"][rows].astype("S")
-        count = len(contigs)
-        calls = calls.astype(np.int16).clip(-1, 99)
+    @staticmethod
+    def _alleles(variants: h5py.Group, rows: slice, genotypes: np.ndarray) -> tuple[np.ndarray, ...]:
+        """The letters and alleles of `Records`, and where each record's alleles end."""
         if "REF" in variants and "ALT" in variants:
-            refs = variants["REF"][rows].astype("S").tolist()
-            known = variants["ALT"][rows].astype("S").reshape(count, -1).tolist()
-            alts = [list(filter(None, row)) or [b"."] for row in known]
+            known = np.column_stack([variants[name][rows].astype("S") for name in ("REF", "ALT")])
         else:
-            refs, alts = [b"A"] * count, [[b"C", b"G", b"T"]] * count
-        passed = variants["FILTER_PASS"][rows] if "FILTER_PASS" in variants else np.ones(count, bool)
+            known = np.tile(np.array([b"A", b"C", b"G", b"T"]), (len(genotypes), 1))
+        known[known[:, 1] == b"", 1] = b"."
+        # scikit-allel keeps only the first three ALT alleles. Others that are called are taken for no SNPs.
+        highest = genotypes.max(axis=(1, 2)).clip(0)
+        known = np.pad(known, [(0, 0), (0, max(0, highest.max() + 1 - known.shape[1]))], constant_values=b"")
+        known[(known == b"") & (np.arange(known.shape[1]) <= highest[:, None])] = b"*"
+        listed = known[known != b""]
+        starts = np.arange(len(listed)) * listed.itemsize
+        alleles = np.column_stack([starts, starts + np.strings.str_len(listed)])
+        return np.frombuffer(listed.tobytes(), np.uint8), alleles, np.cumsum((known != b"").sum(axis=1))
 
-        cells = np.zeros((*calls.shape, 3), np.uint8)
-        cells[..., 0] = ord("|")
-        cells[..., 0, 0] = ord("\t")
-        cells[..., 1:] = self._DIGITS[calls + 1][..., None].view(np.uint8)
-        # A lower ploidy is stored as an allele that is missing all along the contig.
-        lengths = runs(contigs)[1]
-        absent = np.maximum.reduceat(calls, np.cumsum(lengths) - lengths)[..., 1:] < 0
-        cells[:, :, 1:][np.repeat(absent, lengths, axis=0)] = 0
-        text = np.column_stack([cells.reshape(count, -1), np.full(count, ord("\n"), np.uint8)])
-        genotypes = text[text > 0].tobytes().splitlines()
-        # scikit-allel keeps only the first three ALT alleles.
-        lost = calls.max(axis=(1, 2)) - [len(alt) for alt in alts]
-        columns = (
-            contigs.tolist(),
-            variants["POS"][rows].tolist(),
-            refs,
-            alts,
-            lost.tolist(),
-            passed,
-            genotypes,
-        )
-        return b"".join(
-            b"%s\t%d\t.\t%s\t%s\t.\t%s\t.\tGT%s\n"
-            % (contig, position, ref, b",".join(alt + [b"*"] * more), b"." if ok else b"FAIL", samples)
-            for contig, position, ref, alt, more, ok, samples in zip(*columns, strict=True)
-        )
-
-
-def open_genotypes(path: Path) -> GenotypeFile:
-    """Read the header of a genotype file, whose kind is told from its content."""
-    with reading(path) as file:
-        start = file.read(4)
-    return {b"BCF\2": _Bcf, b"\x89HDF": _Allel}.get(start, _Vcf)(path)
+    @staticmethod
+    def _calls(
+        genotypes: np.ndarray, contig_rows: np.ndarray, selection: Selection
+    ) -> tuple[np.ndarray, ...]:
+        """The calls of `Records` from (records, samples, ploidy), and where each record's calls end."""
+        columns = np.flatnonzero(selection.taken)
+        copies = [genotypes[:, columns, copy] for copy in range(genotypes.shape[2])]
+        ploidy = np.ones(copies[0].shape, np.int16)
+        called, lacking, differs = copies[0] >= 0, copies[0] < 0, copies[0] != 0
+        for copy in copies[1:]:
+            # A lower ploidy is stored as an allele that is missing all along the contig.
+            highest = np.maximum.reduceat(copy, np.cumsum(contig_rows) - contig_rows)
+            present = np.repeat(highest >= 0, contig_rows, axis=0)
+            ploidy += present
+            called |= copy >= 0
+            lacking |= present & (copy < 0)
+            differs |= present & (copy != 0)
+        listed = differs | (ploidy != selection.ploidy)
+        at = np.nonzero(listed)
+        calls = np.zeros(len(at[0]), CALL)
+        calls["sample"], calls["ploidy"] = columns[at[1]], ploidy[at] * called[at]
+        calls["first"] = np.where(lacking[at], -1, copies[0][at])
+        calls["second"] = np.where(ploidy[at] > 1, copies[:2][-1][at], copies[0][at])
+        return calls, np.cumsum(listed.sum(axis=1))

@@ -1,90 +1,29 @@
-"""The compiled parser of VCF records.
-
-A record becomes one *entry* for each change in each ALT allele that the chosen haplotypes carry: its place,
-its base and the bits of its carriers. A site so gives the same entries whole or split over lines.
-"""
-
-from typing import NamedTuple
+"""The compiled parser of VCF text: lines become the arrays of `genome_calls.Records`."""
 
 import numpy as np
 from numba import njit
 
-from .intervals import MAX_POSITION, SHIFT
-from .vcf import IS_BASE, MAX_SNPS, NO_BASE, UPPER, split_allele
+from .genome_calls import spells
+from .intervals import MAX_POSITION
+from .vcf import FIXED_COLUMNS, UPPER
 
 TAB, NEWLINE, RETURN, SPACE, HASH, COMMA, DOT, SLASH, ZERO, NINE, COLON, SEMICOLON, BAR = b"\t\n\r #,./09:;|"
 
-#: What became of a record or a site, and the words for it in a summary.
-KEPT, BLANK, OTHER_CONTIG, FILTERED, UNCALLED, INVARIANT, NOT_SNP, MONOMORPHIC = range(8)
-MULTIALLELIC, CONFLICT, REPEAT, MASKED, RARE = range(8, 13)
-CAUSES = {
-    OTHER_CONTIG: "on other contigs",
-    FILTERED: "failed FILTER",
-    UNCALLED: "no genotypes called",
-    INVARIANT: "invariant",
-    NOT_SNP: "not a SNP",
-    MONOMORPHIC: "not segregating",
-    MULTIALLELIC: "multi-allelic",
-    CONFLICT: "conflicting repeats",
-    REPEAT: "further lines of a kept SNP",
-    MASKED: "masked",
-    RARE: "below min_frequency",
-}
-
 #: Why parsing stopped.
-FINE, BAD_COLUMNS, BAD_POSITION, BAD_GENOTYPE, BAD_ALLELE, BAD_PLOIDY, STRAY_HEADER = range(7)
+PARSED, BAD_COLUMNS, BAD_NUMBER, BAD_GENOTYPE, STRAY_HEADER = range(5)
 
-#: An entry's flags: the first of its record; a heterozygote of its record is unphased, or outside its
-#: sample's first phase set; one of several changes in its allele, so that other alleles may hold it too.
-FIRST, UNPHASED, PARTIAL = 1, 2, 4
+#: The keys of INFO and FORMAT that are read, each as the number that its letters spell.
+GT, DP, MIN_DP, BCFTOOLS_MIN_DP, END, LEN, PS, PID, PSL = (
+    int.from_bytes(key) for key in (b"GT", b"DP", b"MIN_DP", b"MINDP", b"END", b"LEN", b"PS", b"PID", b"PSL")
+)
+#: The base of the polynomial hash of a phase set's label: the first prime above a byte.
+HASH_BASE = 257
 
 _PHASED_REF, _UNPHASED_REF = (int.from_bytes(call, "little") for call in (b"0|0\t", b"0/0\t"))
 _PASS = np.frombuffer(b"PASS", np.uint8)
-_GT, _DP, _MIN_DP, _BCFTOOLS_MIN_DP, _END, _LEN, _PS, _PID, _PSL = (
-    int.from_bytes(key) for key in (b"GT", b"DP", b"MIN_DP", b"MINDP", b"END", b"LEN", b"PS", b"PID", b"PSL")
-)
-_EQUALS = ord("=")
-_ANY_ALLELE = np.frombuffer(b"<*>", np.uint8)
-_NON_REF = np.frombuffer(b"<NON_REF>", np.uint8)
-
-
-class Parsed(NamedTuple):
-    """The arrays that `parse_lines` fills."""
-
-    fate: np.ndarray
-    """By line; KEPT if it gave entries."""
-    covered: np.ndarray
-    """By line, the interval of places for which it holds passing calls."""
-    place: np.ndarray
-    base: np.ndarray
-    flags: np.ndarray
-    carriers: np.ndarray
-    missing: np.ndarray
-
-    @classmethod
-    def empty(cls, lines: int, entries: int, words: int) -> "Parsed":
-        return cls(
-            np.zeros(lines, np.uint8),
-            np.zeros((lines, 2), np.int64),
-            np.zeros(entries, np.int64),
-            np.zeros(entries, np.uint8),
-            np.zeros(entries, np.uint8),
-            np.zeros((entries, words), np.uint64),
-            np.zeros((entries, words), np.uint64),
-        )
-
-
-class History(NamedTuple):
-    """What earlier lines said of each sample, in the row of its first haplotype."""
-
-    phase_set: np.ndarray
-    """The contig of its last phased heterozygote, and its first phase set there."""
-    block: np.ndarray
-    """The interval of places in its last reference block that had a LEN."""
-
-    @classmethod
-    def empty(cls, haplotypes: int) -> "History":
-        return cls(np.full((haplotypes, 2), -1, np.int64), np.zeros((haplotypes, 2), np.int64))
+_EQUALS, _LESS = b"=<"
+#: Larger alleles and ploidies are errors anyway, and are held at this so that they fit a CALL.
+_LARGEST = 30_000
 
 
 @njit(cache=True, inline="always")
@@ -102,14 +41,6 @@ def _tabs(text: np.ndarray) -> int:
 
 
 @njit(cache=True)
-def _equals(text: np.ndarray, start: int, stop: int, word: np.ndarray) -> bool:
-    same = stop - start == len(word)
-    for i in range(len(word)):
-        same = same and UPPER[text[start + i]] == word[i]
-    return same
-
-
-@njit(cache=True)
 def _number(text: np.ndarray, start: int, stop: int) -> int:
     """The whole number written there, or -1."""
     value = 0 if 0 < stop - start < 18 else -1
@@ -121,59 +52,23 @@ def _number(text: np.ndarray, start: int, stop: int) -> int:
 
 
 @njit(cache=True, nogil=True)
-def index_lines(text: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For lines that end at `ends`: whether each names a new contig, and the most entries it can give."""
-    changes, room = np.ones(len(ends), np.bool_), np.ones(len(ends), np.int64)
+def index_lines(text: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, int]:
+    """For lines that end at `ends`: whether each names a new contig, and the most alleles that they hold."""
+    changes, alleles = np.ones(len(ends), np.bool_), 2 * len(ends)
     start = previous = 0
     for line in range(len(ends)):
         i = 0
         while text[start + i] == text[previous + i] and text[start + i] > NEWLINE:
             i += 1
         changes[line] = line == 0 or text[start + i] != TAB or text[previous + i] != TAB
-        tabs = length = 0
+        tabs = 0
         for i in range(start, ends[line]):
             tabs += _at(text, i) == TAB
             if tabs > 4:
                 break
-            length += tabs == 3 and _at(text, i) != TAB
-            room[line] += tabs == 4 and _at(text, i) == COMMA
-        room[line] *= min(max(length, 1), MAX_SNPS)
+            alleles += _at(text, i) == COMMA
         previous, start = start, ends[line] + 1
-    return changes, room
-
-
-@njit(cache=True)
-def _read_alleles(
-    text: np.ndarray, fields: np.ndarray, bounds: np.ndarray, changes: np.ndarray
-) -> tuple[int, int]:
-    """Split ALT allele a, counted from 1, into the `changes` from `bounds[a - 1]` to `bounds[a]`.
-
-    Returns the number of ALT alleles, and the record's fate should no chosen haplotype carry any.
-    """
-    ref, length = fields[3], fields[4] - 1 - fields[3]
-    count, fate, start = 0, INVARIANT, fields[4]
-    for stop in range(fields[4], fields[5]):
-        if text[stop] != COMMA and text[stop] != TAB:
-            continue
-        row, size = bounds[count], 1
-        old, new = UPPER[text[ref]], UPPER[text[start]]
-        if length == 1 and (stop - start == 1 or not IS_BASE[new]):
-            changes[row, 0] = 0
-            changes[row, 1] = new if old != new and IS_BASE[old] and IS_BASE[new] else NO_BASE
-        else:
-            size = split_allele(text[ref : ref + length], text[start:stop], changes[row:])
-        count += 1
-        bounds[count] = row + size
-        if changes[row, 1] != NO_BASE:
-            fate = MONOMORPHIC
-        elif fate == INVARIANT and not (
-            (stop - start == 1 and text[start] == DOT)
-            or _equals(text, start, stop, _ANY_ALLELE)
-            or _equals(text, start, stop, _NON_REF)
-        ):
-            fate = NOT_SNP
-        start = stop + 1
-    return count, fate
+    return changes, alleles
 
 
 @njit(cache=True)
@@ -183,9 +78,9 @@ def _read_info(text: np.ndarray, fields: np.ndarray) -> tuple[int, bool]:
     name = start = 0
     for i in range(fields[7], fields[8]):
         if text[i] == SEMICOLON or text[i] == TAB:
-            if start and name == _END:
+            if start and name == END:
                 end = _number(text, start, i)
-            elif start and name in (_DP, _MIN_DP, _BCFTOOLS_MIN_DP):
+            elif start and name in (DP, MIN_DP, BCFTOOLS_MIN_DP):
                 no_reads |= _number(text, start, i) == 0
             name = start = 0
         elif text[i] == _EQUALS:
@@ -204,15 +99,15 @@ def _read_format(text: np.ndarray, fields: np.ndarray) -> tuple[int, int, int, i
         if text[i] != COLON and text[i] != TAB:
             name = name << 8 | UPPER[text[i]]
             continue
-        if name == _GT:
+        if name == GT:
             genotype = key
-        elif name == _DP:
+        elif name == DP:
             depth = key
-        elif name == _MIN_DP:
+        elif name == MIN_DP:
             least = key
-        elif name == _LEN:
+        elif name == LEN:
             length = key
-        elif name == _PS or (phase_set < 0 and name in (_PID, _PSL)):
+        elif name == PS or (phase_set < 0 and name in (PID, PSL)):
             phase_set = key
         key, name = key + 1, 0
     return genotype, depth, least, length, phase_set
@@ -248,17 +143,9 @@ def _label(text: np.ndarray, i: int, key: int) -> int:
     label, i = 0, _seek(text, i, key)
     while text[i] > RETURN and text[i] != COLON:
         if text[i] != DOT and text[i] != COMMA:
-            label = 257 * label + text[i]
+            label = HASH_BASE * label + text[i]
         i += 1
     return label
-
-
-@njit(cache=True, inline="always")
-def _first_phase_set(phase_sets: np.ndarray, row: int, contig: int, label: int) -> int:
-    """The label of a sample's first phase set on this contig, which is `label` if the contig is new to it."""
-    if phase_sets[row, 0] != contig:
-        phase_sets[row, 0], phase_sets[row, 1] = contig, label
-    return phase_sets[row, 1]
 
 
 @njit(cache=True)
@@ -279,7 +166,7 @@ def _read_call(text: np.ndarray, i: int, key: int) -> tuple[int, int, int, bool]
         start = i
         while ZERO <= text[i] <= NINE:
             i += 1
-        allele = _number(text, start, i)
+        allele = min(_number(text, start, i), _LARGEST)
         if allele >= 0:
             called += 1
         elif i == start and text[i] == DOT:
@@ -294,89 +181,72 @@ def _read_call(text: np.ndarray, i: int, key: int) -> tuple[int, int, int, bool]
         i += 1
     if text[i] > SPACE and text[i] != COLON:
         return -1, -1, -1, False
-    return first if called == ploidy else -1, second, ploidy if called else 0, unphased
+    return first if called == ploidy else -1, second, min(ploidy, _LARGEST) if called else 0, unphased
 
 
 @njit(cache=True, nogil=True)
 def parse_lines(
     text: np.ndarray,
     ends: np.ndarray,
-    contig: np.ndarray,
-    most_entries: int,
-    first_bit: np.ndarray,
     taken: np.ndarray,
     ploidy: int,
-    inbred: bool,
-    history: History,
-    out: Parsed,
-) -> tuple[int, int, int, int, int]:
-    """Parse the lines of `text`, which end at `ends` and lie on `contig` (-1: not wanted).
+    records: np.ndarray,
+    alleles: np.ndarray,
+    calls: np.ndarray,
+) -> tuple[int, int, int]:
+    """Fill `records`, whose contigs are set, `alleles` and `calls` from the lines that end at `ends`.
 
-    Sample column s gives `taken[s]` haplotypes, from `first_bit[s]` on, and must have this `ploidy`.
-    Returns the number of entries, then why parsing stopped, with the line, the sample and its ploidy.
+    Returns why parsing stopped, with the line and the sample.
     """
-    fates, covered, places, entry_bases, flags, entry_carriers, entry_missing = out
-    columns, words, haplotypes = len(taken), entry_carriers.shape[1], taken.sum()
-    fields = np.zeros(10, np.int64)
-    phase_sets, blocks = history
-    bounds, changes = np.zeros(most_entries + 1, np.int64), np.zeros((most_entries, 2), np.int64)
-    # Row 0 takes the missing calls, for carriers of REF need no row.
-    carriers = np.zeros((most_entries + 1, words), np.uint64)
-    one = np.uint64(1)
-    entries = 0
+    columns, fields = len(taken), np.zeros(FIXED_COLUMNS + 1, np.int64)
+    all_tabs = FIXED_COLUMNS - 1 + columns
+    allele_count = call_count = 0
     for line in range(len(ends)):
         start, end = ends[line - 1] + 1 if line else 0, ends[line]
+        record = records[line]
+        record.alleles_end, record.calls_end = allele_count, call_count
         if text[start] == HASH:
-            return entries, STRAY_HEADER, line, 0, 0
+            return STRAY_HEADER, line, 0
         last = end
         while last > start and text[last - 1] <= SPACE:
             last -= 1
         if last == start:
-            fates[line] = BLANK
+            record.blank = True
             continue
         tabs = _tabs(text[start:end])
-        if tabs < 8 + columns or (tabs > 8 + columns and _tabs(text[start:last]) > 8 + columns):
-            return entries, BAD_COLUMNS, line, 0, 0
-        if contig[line] < 0:
-            fates[line] = OTHER_CONTIG
+        if tabs < all_tabs or (tabs > all_tabs and _tabs(text[start:last]) > all_tabs):
+            return BAD_COLUMNS, line, 0
+        if record.contig < 0:
             continue
         i = start
-        for field in range(1, 10):
+        for field in range(1, FIXED_COLUMNS + 1):
             while _at(text, i) != TAB:
                 i += 1
             i += 1
             fields[field] = i
 
-        position = _number(text, fields[1], fields[2] - 1)
-        if not 0 <= position <= MAX_POSITION:
-            return entries, BAD_POSITION, line, 0, 0
+        record.position = _number(text, fields[1], fields[2] - 1)
+        if not 0 <= record.position <= MAX_POSITION:
+            return BAD_NUMBER, line, 0
         no_filter = fields[7] - fields[6] == 2 and text[fields[6]] == DOT
-        if not (no_filter or _equals(text, fields[6], fields[7] - 1, _PASS)):
-            fates[line] = FILTERED
+        record.passed = no_filter or spells(text, fields[6], fields[7] - 1, _PASS)
+        if not record.passed:
             continue
+        start = fields[3]
+        for stop in range(fields[3], fields[5]):
+            if text[stop] == TAB or (text[stop] == COMMA and stop >= fields[4]):
+                alleles[allele_count, 0], alleles[allele_count, 1] = start, stop
+                allele_count, start = allele_count + 1, stop + 1
+        record.alleles_end = allele_count
         key, depth, least, length, phase_set = _read_format(text, fields)
-        alts, fate = _read_alleles(text, fields, bounds, changes)
-        if key < 0 and fate != INVARIANT:
-            fates[line] = UNCALLED
-            continue
-        if position == 0:  # It stands for a telomere.
-            fates[line] = NOT_SNP
-            continue
-        origin = contig[line] << SHIFT
-        place = origin + position - 1
-        # `stop` grows with the samples' own blocks; `block_end` serves those that give no LEN.
-        stop = block_end = position - 1 + max(1, fields[4] - 1 - fields[3])
-        no_reads = False
-        if fate == INVARIANT:
-            stated, no_reads = _read_info(text, fields)
-            block_end, no_reads = max(stop, stated), no_reads and depth < 0 and least < 0
-        for allele in range(alts + 1):
-            for word in range(words):
-                carriers[allele, word] = 0
+        record.has_genotypes, record.has_lengths = key >= 0, length >= 0
+        # INFO can be long, and counts only if the record is invariant.
+        if text[fields[4]] == DOT or text[fields[4]] == _LESS:
+            record.end, no_reads = _read_info(text, fields)
+            record.no_reads = no_reads and depth < 0 and least < 0
 
-        flag, absent = FIRST, 0
-        gvcf = least >= 0 or length >= 0 or no_reads
-        skips = end - 3 if key == 0 and (ploidy == 2 or inbred) and not gvcf else 0
+        lists_all = record.has_lengths or record.no_reads
+        skips = end - 3 if key == 0 and ploidy == 2 and not lists_all else 0
         for sample in range(columns):
             if i < skips:
                 # One comparison passes over the commonest call of all.
@@ -395,66 +265,24 @@ def parse_lines(
                     i += 3
                 elif key >= 0:
                     first, second, found, unphased = _read_call(text, i, key)
-                    if found == 0 and blocks[first_bit[sample], 0] < place < blocks[first_bit[sample], 1]:
-                        first = second = 0  # VCF 4.5 leaves out the calls within a sample's block.
+                    if found < 0:
+                        return BAD_GENOTYPE, line, sample
                 else:
-                    # The blocks of freebayes have depths and no genotypes.
-                    first = second = 0 if max(_count(text, i, depth), _count(text, i, least)) > 0 else -1
-                    found, unphased = 0, True
-                if found != ploidy and found != 0 and not (inbred and 0 < found <= 2):
-                    return entries, BAD_GENOTYPE if found < 0 else BAD_PLOIDY, line, sample, found
-                # Callers write 0/0 where they have no reads. A phased call with none was imputed.
-                if depth >= 0 and (unphased or found == 1) and _is_zero(text, i, depth):
-                    first = -1
-                if gvcf:
-                    if (unphased or found == 1) and (no_reads or _count(text, i, least) == 0):
-                        first = -1
-                    if length >= 0 and first == second == 0:
-                        size = _count(text, i, length)
-                        if size > 0:
-                            stop = max(stop, position - 1 + size)
-                            blocks[first_bit[sample], 0], blocks[first_bit[sample], 1] = place, place + size
-                        elif found:
-                            stop = max(stop, block_end)
-                if first | second:
-                    if first > alts or second > alts:
-                        return entries, BAD_ALLELE, line, sample, found
-                    lacking = first < 0 or (inbred and first != second)
-                    if first != second and not lacking:
-                        label = 0 if unphased or phase_set < 0 else _label(text, i, phase_set)
-                        if unphased or label != _first_phase_set(
-                            phase_sets, first_bit[sample], contig[line], label
-                        ):
-                            flag |= UNPHASED
-                    for j in range(taken[sample]):
-                        allele = 0 if lacking else second if j else first
-                        bit = first_bit[sample] + j
-                        absent += lacking
-                        if allele or lacking:
-                            carriers[allele, bit >> 6] |= one << np.uint64(bit & 63)
+                    first, second, found, unphased = 0, 0, 0, True
+                no_reads = depth >= 0 and _is_zero(text, i, depth)
+                if least >= 0:
+                    no_reads |= _count(text, i, least) == 0
+                if key < 0:  # The blocks of freebayes have depths and no genotypes.
+                    no_reads |= max(_count(text, i, depth), _count(text, i, least)) <= 0
+                if first | second or found != ploidy or no_reads or lists_all:
+                    call = calls[np.uint64(call_count)]
+                    call_count += 1
+                    call.sample, call.first, call.second, call.ploidy = sample, first, second, found
+                    call.unphased, call.no_reads = unphased, no_reads
+                    call.length = _count(text, i, length) if length >= 0 else 0
+                    call.phase_set = _label(text, i, phase_set) if phase_set >= 0 and not unphased else 0
             while _at(text, i) != TAB and i < end:
                 i += 1
             i += 1
-
-        if absent == haplotypes:
-            fates[line] = UNCALLED
-            continue
-        covered[line, 0] = place
-        covered[line, 1] = origin + min(stop if length >= 0 else block_end, MAX_POSITION)
-        for allele in range(1, alts + 1):
-            carried = False
-            for word in range(words):
-                carried |= carriers[allele, word] != 0
-            if not carried:
-                continue
-            partial = PARTIAL if bounds[allele] - bounds[allele - 1] > 1 else 0
-            for change in range(bounds[allele - 1], bounds[allele]):
-                places[entries], entry_bases[entries] = place + changes[change, 0], changes[change, 1]
-                flags[entries] = flag | partial
-                for word in range(words):
-                    entry_carriers[entries, word] = carriers[allele, word]
-                    entry_missing[entries, word] = carriers[0, word]
-                entries += 1
-                flag, fate = flag & ~FIRST, KEPT
-        fates[line] = fate
-    return entries, FINE, 0, 0, 0
+        record.calls_end = call_count
+    return PARSED, 0, 0

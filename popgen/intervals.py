@@ -6,6 +6,7 @@ intervals is an int64 array (M, 2) of sorted, disjoint, half-open pairs of place
 
 import re
 from collections.abc import Collection, Iterable
+from typing import Any
 
 import numpy as np
 
@@ -52,7 +53,7 @@ def natural(name: str) -> tuple[list[str | int], str]:
     return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"([0-9]{1,30})", name))], name
 
 
-def runs(names: np.ndarray) -> tuple[list[str], np.ndarray]:
+def runs(names: np.ndarray) -> tuple[list[Any], np.ndarray]:
     """Runs of equal neighbours: the name and the length of each."""
     starts = np.flatnonzero(np.r_[True, names[1:] != names[:-1]])
     return names[starts].tolist(), np.diff(starts, append=len(names))

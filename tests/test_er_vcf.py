@@ -7,7 +7,6 @@ import pysam
 import pytest
 from vcf_files import write_vcf
 
-from popgen import genome_vcf
 from popgen.er_data import BASES
 from popgen.er_vcf import DepthVcf
 from popgen.errors import PopgenError
@@ -61,7 +60,7 @@ def test_haplotype_records_give_the_reads_of_each_snp(tmp_path):
 
 @pytest.fixture
 def vcf(tmp_path, monkeypatch):
-    monkeypatch.setattr(genome_vcf, "CHUNK_BYTES", 300)
+    monkeypatch.setattr("popgen.vcf.CHUNK_BYTES", 300)
     return write_vcf(
         tmp_path / "a.vcf", [f"1 {i} . A C . . . GT:AD 0/1:{i},7 0/1:5,11" for i in range(1, 31)]
     )

@@ -8,7 +8,7 @@ from popgen import genome_masks
 from popgen import intervals as masks
 from popgen.errors import PopgenError
 from popgen.genome_masks import read_mask
-from popgen.genome_prepare import find_segments
+from popgen.genome_segments import find_segments
 
 
 def random_intervals(rng, count):

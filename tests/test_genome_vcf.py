@@ -11,7 +11,7 @@ import pytest
 from plain_vcf import bcftools_records, plain_snps, pysam_records
 from vcf_files import names, prepare, records_of, simulate, snps_of, vcf_text, write_vcf
 
-from popgen import genome_store, genome_vcf
+from popgen import genome_store
 from popgen.errors import PopgenError
 
 needs_bcftools = pytest.mark.skipif(not shutil.which("bcftools"), reason="bcftools is not installed")
@@ -21,7 +21,7 @@ CONTIGS = {"1": 0, "2": 0, "scaffold_10": 0}
 @pytest.fixture
 def small_blocks(monkeypatch):
     """Sites and lines then straddle the ends of blocks."""
-    monkeypatch.setattr(genome_vcf, "CHUNK_BYTES", 700)
+    monkeypatch.setattr("popgen.vcf.CHUNK_BYTES", 700)
     monkeypatch.setattr(genome_store, "BLOCK_BYTES", 200)
 
 
@@ -287,3 +287,60 @@ def test_bad_headers(tmp_path):
         prepare(tmp_path, files)
     with pytest.raises(PopgenError, match=r"100.vcf: it lacks c\."):
         prepare(tmp_path, [files[0], write_vcf(tmp_path / "c.vcf", record, ["a", "c"])])
+
+
+def declared(vcf):
+    """The file with every key of these tests in its header, as BCF needs."""
+    kinds = {"INFO": {"DP": "Integer", "MinDP": "Integer"}}
+    kinds["FORMAT"] = {"MIN_DP": "Integer", "LEN": "Integer", "PS": "Integer", "PID": "String"}
+    lines = "".join(
+        f'##{column}=<ID={key},Number=1,Type={kind},Description="">\n'
+        for column, keys in kinds.items()
+        for key, kind in keys.items()
+    )
+    vcf.write_text(vcf.read_text().replace("#CHROM", f"{lines}#CHROM"))
+    return vcf
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        "<*> . . END=60 GT:MIN_DP 0/0:0 0/0:0",
+        "<*> . . END=60 GT:MIN_DP 0/0:400 0/0:0",
+        "<NON_REF> . . END=60 DP:MIN_DP 70000:25 .",
+        "<*> . . END=60 DP 0 .",
+        ". . . END=60;MinDP=0 GT 0/0 0/0",
+        ". . . END=60;DP=0 GT:DP 0/0:4 0/0:0",
+        "<*> . . . GT:DP:LEN 0/0:30:50 0/0:0:20",
+        "C . . . GT:PS 0|1:1234 0|0:.",
+        "C . . . GT:PID 0|1:41_A_C 0|0:.",
+        "C . low . GT 0|1 1|1",
+        "ACGTACGTACGTACGTACGT,C . . . GT 0|2 .",
+    ],
+)
+def test_bcf_is_read_as_its_text_is(tmp_path, record):
+    records = [
+        "1 1 . A <*> . . END=40 GT 0/0 0/0",
+        f"1 41 . A {record}",
+        "1 80 . A C . . . GT 0|1 ./.",
+        "1 81 . A <*> . . END=99 GT 0/0 0/0",
+    ]
+    vcf = declared(write_vcf(tmp_path / "a.vcf", records, lengths={"1": 100}))
+    text, binary = prepare(tmp_path, vcf), prepare(tmp_path, to_bcf(vcf))
+    assert (binary.digest, binary.summary, binary.notes) == (text.digest, text.summary, text.notes)
+
+
+def test_any_changed_byte_of_a_bcf_gives_a_genome_or_a_message(tmp_path):
+    rng = np.random.default_rng(1)
+    vcf = write_vcf(tmp_path / "a.vcf", random_records(rng, 3)[:12], names(3), CONTIGS)
+    whole = gzip.decompress(to_bcf(vcf).read_bytes())
+    outcomes = set()
+    for i in range(100):
+        content = bytearray(whole)
+        content[rng.integers(whole.index(b"\ts2\n") + 5, len(whole))] = rng.integers(256)
+        (tmp_path / f"{i}.bcf").write_bytes(content)
+        try:
+            outcomes.add(type(prepare(tmp_path, tmp_path / f"{i}.bcf")).__name__)
+        except PopgenError:
+            outcomes.add("message")
+    assert outcomes == {"Genome", "message"}

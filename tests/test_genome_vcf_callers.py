@@ -5,7 +5,6 @@ import pytest
 from plain_vcf import plain_changes
 from vcf_files import names, on_contigs, prepare, records_of, simulate, snps_of, write_vcf
 
-from popgen import genome_vcf
 from popgen.errors import PopgenError
 from popgen.vcf import MAX_SNPS, split_allele
 
@@ -13,7 +12,7 @@ from popgen.vcf import MAX_SNPS, split_allele
 @pytest.fixture(autouse=True)
 def a_line_at_a_time(monkeypatch):
     """What the parser knows of earlier lines must outlive a chunk."""
-    monkeypatch.setattr(genome_vcf, "CHUNK_BYTES", 10)
+    monkeypatch.setattr("popgen.vcf.CHUNK_BYTES", 10)
 
 
 def callable_of(genome):
