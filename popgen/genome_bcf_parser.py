@@ -44,6 +44,12 @@ _MISSING, _ENDED = -1, -2
 _ABSENT = (0, 0, 0)
 
 
+@njit(cache=True)
+def _signed(number: np.unsignedinteger) -> int:
+    """Numba makes a float of the sum of a signed and an unsigned number."""
+    return int(np.int64(number))
+
+
 @njit(cache=True, boundscheck=True)
 def _value(data: np.ndarray, vector: tuple[int, int, int], row: int, item: int) -> int:
     """An item of one of several adjoining vectors. Negative numbers count as missing; floats give bits."""
@@ -52,7 +58,7 @@ def _value(data: np.ndarray, vector: tuple[int, int, int], row: int, item: int) 
         return _ENDED
     size, value = _SIZES[kind], 0
     for byte in range(size):
-        value |= np.int64(data[start + (row * count + item) * size + byte]) << 8 * byte
+        value |= _signed(data[start + (row * count + item) * size + byte]) << 8 * byte
     sign = 0x7F800001 if kind == _FLOAT else 1 << 8 * size - 1
     return value if value < sign or kind == _CHAR else _ENDED if value == sign + 1 else _MISSING
 
@@ -60,9 +66,9 @@ def _value(data: np.ndarray, vector: tuple[int, int, int], row: int, item: int) 
 @njit(cache=True, boundscheck=True)
 def _vector(data: np.ndarray, at: int, rows: int) -> tuple[tuple[int, int, int], int]:
     """The typed vector at `at`, which is repeated for `rows`, and where it ends."""
-    kind, count, at = np.int64(data[at]) & 15, np.int64(data[at]) >> 4, at + 1
+    kind, count, at = _signed(data[at]) & 15, _signed(data[at]) >> 4, at + 1
     if count == 15:  # The length follows as a typed integer.
-        integer = np.int64(data[at]) & 15
+        integer = _signed(data[at]) & 15
         count, at = _value(data, (at + 1, integer, 1), 0, 0), at + 1 + _SIZES[integer]
     end = at + rows * count * _SIZES[kind]
     if count < 0 or end > len(data) or (count and not _SIZES[kind]):
@@ -127,8 +133,8 @@ def decode_records(
     end = allele_count = call_count = 0
     for i in range(len(records)):
         head, record, start = fixed[i], records[i], end
-        samples_start = start + _LENGTH_BYTES + np.int64(head.shared_bytes)
-        end = samples_start + np.int64(head.sample_bytes)
+        samples_start = start + _LENGTH_BYTES + _signed(head.shared_bytes)
+        end = samples_start + _signed(head.sample_bytes)
         at = _vector(data, start + _FIXED_BYTES, 1)[1]  # Past ID.
         for _ in range(head.alleles):
             letters, at = _vector(data, at, 1)
@@ -174,7 +180,7 @@ def decode_records(
             found, unphased = 2, False
             if genotypes[1] == _INT8 and genotypes[2] == 2:
                 at = genotypes[0] + 2 * sample
-                first, second = (np.int8(data[at]) >> 1) - 1, (np.int8(data[at + 1]) >> 1) - 1
+                first, second = (int(np.int8(data[at])) >> 1) - 1, (int(np.int8(data[at + 1])) >> 1) - 1
                 unphased = data[at + 1] & 1 == 0
             if first | second < 0:
                 first, second, found, unphased = _genotype(data, genotypes, sample)

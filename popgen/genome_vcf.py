@@ -56,7 +56,8 @@ class Vcf(GenotypeFile):
                 list(map(selection.contig_number, names)), np.diff(firsts, append=len(ends))
             )
             # Fresh memory costs as much as parsing, so the calls of every chunk share theirs.
-            if len(calls) < (most_calls := min(len(text), len(ends) * np.count_nonzero(selection.taken))):
+            most_calls = min(len(text), len(ends) * int(np.count_nonzero(selection.taken)))
+            if len(calls) < most_calls:
                 calls = np.empty(2 * most_calls, CALL)
             stop, line, sample = parser.parse_lines(
                 text, ends, selection.taken, selection.ploidy, records, alleles, calls
