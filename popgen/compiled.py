@@ -8,7 +8,7 @@ finds no folder to write to.
 import functools
 import math
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
@@ -107,3 +107,8 @@ def exponential(state: np.ndarray) -> float:
 
 def new_state(rng: np.random.Generator) -> np.ndarray:
     return rng.integers(2**64, size=1, dtype=np.uint64)
+
+
+def population_bits(sizes: Collection[int]) -> np.ndarray:
+    """(populations, words): the haplotypes of each population, when they follow one another."""
+    return pack(np.repeat(np.eye(len(sizes)), list(sizes), axis=1))

@@ -45,8 +45,8 @@ def _rank(
     count = int(blocks.sum())
     if count < _MIN_BLOCKS:
         raise PopgenError(
-            f"the runs hold out only {count} block{'s' * (count != 1)} in common, and {_MIN_BLOCKS} are "
-            "needed; give the annealed runs the same, larger `anneal.held_out`"
+            f"the runs hold out only {count} block{'' if count == 1 else 's'} in common, and {_MIN_BLOCKS} "
+            f"are needed; give the annealed runs the same, larger `anneal.held_out`"
         )
     whiten = whitener(np.mean([card.prediction.per_tile for card in cards], axis=0) / cards[0].tiles, 0.02)
     losses, noises = zip(*(_block_losses(card, blocks, whiten) for card in cards), strict=True)

@@ -9,9 +9,10 @@ import numpy as np
 from .compute import track
 from .errors import PopgenError
 from .fit_report import RESULT_FORMAT
+from .genome_store import ploidy_of
 from .runs import read_result
 from .sim_generator import Generator, Scenario
-from .sim_rates import GeneticMap
+from .sim_regions import GeneticMap
 from .spec import user_path
 from .storage import check_replaceable, new_hdf5, open_hdf5, recorded
 from .tables import write_table
@@ -90,7 +91,7 @@ def simulate(
             next(made).dump(scratch)
         return written
 
-    ploidy = 1 if any(count % 2 for count in samples.values()) else 2
+    ploidy = ploidy_of(samples.values())
     homes = np.repeat(settings["populations"], [count // ploidy for count in samples.values()]).tolist()
     names = [f"sim{number:04d}" for number in range(1, len(homes) + 1)]
     header = [

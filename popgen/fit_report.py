@@ -1,159 +1,16 @@
-"""A fit in words: `report.html`, and the lines that the command prints.
+"""A fit in words: `report.html`, and the lines that the command prints."""
 
-Panels that show a fit. They take what a run folder stores, so reports and figures share them.
-"""
-
-import math
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import demes
-import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure, SubFigure
 
-from . import fit_report
-from .report import COLOURS, Page, literal, new_figure, number
-
-_SIDES = (("real", COLOURS[0]), ("simulated", COLOURS[1]))
-
-
-def draw_histogram(axes: Axes, entry: Mapping[str, Any] | None, label: str) -> None:
-    axes.set(xlabel=label, ylabel="share")
-    if entry and "edges" in entry:
-        for side, colour in _SIDES:
-            axes.stairs(entry[side], entry["edges"], fill=True, alpha=0.25, color=colour)
-            axes.stairs(entry[side], entry["edges"], color=colour)
-
-
-def draw_spectrum(axes: Axes, entry: Mapping[str, Any], real: str = "real") -> None:
-    """`real` is the legend's name for the data."""
-    counts = np.arange(0 if entry["real"][0] or entry["simulated"][0] else 1, len(entry["real"]))
-    for shift, (side, colour) in zip((-0.2, 0.2), _SIDES, strict=True):
-        axes.bar(
-            counts + shift,
-            np.array(entry[side])[counts],
-            0.4,
-            color=colour,
-            label=real if side == "real" else side,
-        )
-    axes.set(xlabel="minor allele count", ylabel="SNPs per window", xticks=counts[::2])
-    axes.legend(frameon=False)
-
-
-def draw_population(
-    figure: Figure | SubFigure, statistics: Mapping[str, Any], name: str, real: str = "real"
-) -> None:
-    """The six statistics of one population, in two rows of three."""
-    own, axes = statistics["populations"][name], figure.subplots(2, 3).ravel()
-    draw_spectrum(axes[0], own["sfs"], real)
-    draw_histogram(axes[1], statistics["distances"], "distance between SNPs (bases)")
-    for side, colour in _SIDES:
-        axes[2].plot(own["ld"]["distance"], np.array(own["ld"][side], float), ".-", color=colour)
-    axes[2].set(xlabel="distance (bases)", ylabel="mean r²", ylim=(0, None))
-    draw_histogram(axes[3], own["pi"], "pairwise differences in a window (π)")
-    draw_histogram(axes[4], own["tajimas_d"], f"Tajima's D in {statistics['region_bases'] / 1000:.3g} kb")
-    draw_histogram(
-        axes[5], own["haplotypes"], f"distinct {'haplotypes' if statistics['phased'] else 'genotype rows'}"
-    )
-
-
-def statistics_figure(statistics: Mapping[str, Any], real: str = "real") -> Figure:
-    """Every population's statistics, and Fst for every pair."""
-    names, pairs = list(statistics["populations"]), statistics["fst"]
-    fst_rows = math.ceil(len(pairs) / 3)
-    heights = [4.6] * len(names) + [2.3 * fst_rows] * bool(pairs)
-    figure = new_figure(9.5, sum(heights))
-    parts = figure.subfigures(len(heights), 1, height_ratios=heights, squeeze=False)[:, 0]
-    for part, name in zip(parts, names, strict=False):
-        part.suptitle(literal(name), fontweight="bold")
-        draw_population(part, statistics, name, real)
-    for index, pair in enumerate(pairs, 1):
-        axes = parts[-1].add_subplot(fst_rows, min(3, len(pairs)), index)
-        draw_histogram(axes, pair, literal(f"Hudson's Fst, {' and '.join(pair['pair'])}"))
-    return figure
-
-
-def draw_history(axes: Axes, graph: demes.Graph) -> None:
-    """Tubes as wide as the sizes, up to 60 times the smallest: growth may span dozens of powers of ten."""
-    import demesdraw
-
-    sizes = [
-        size for deme in graph.demes for epoch in deme.epochs for size in (epoch.start_size, epoch.end_size)
-    ]
-    document, widest = graph.asdict(), 60 * min(sizes)
-    for deme in document["demes"]:
-        starts = [deme["start_time"], *(epoch["end_time"] for epoch in deme["epochs"][:-1])]
-        deme["epochs"] = [
-            part for pair in zip(deme["epochs"], starts, strict=True) for part in _capped(*pair, widest)
-        ]
-    demesdraw.tubes(
-        demes.Graph.fromdict(document), ax=axes, seed=1, num_lines_per_migration=3, scale_bar=True
-    )
-
-
-def _capped(epoch: dict[str, Any], start: float, widest: float) -> list[dict[str, Any]]:
-    """The epoch with its size held at `widest`, split where growth reaches it."""
-    first, last = epoch["start_size"], epoch["end_size"]
-    capped = {"start_size": min(first, widest), "end_size": min(last, widest), "end_time": epoch["end_time"]}
-    if not first < widest * 0.99 < widest * 1.01 < last:
-        return [capped]
-    reached = start - (start - epoch["end_time"]) * math.log(widest / first) / math.log(last / first)
-    return [capped | {"end_time": reached}, capped | {"start_size": widest}]
-
-
-def history_figure(graph: demes.Graph) -> Figure:
-    figure = new_figure(7, 4)
-    draw_history(figure.subplots(), graph)
-    return figure
-
-
-def _panels(count: int) -> tuple[Figure, list[Axes]]:
-    rows = math.ceil(count / 3)
-    figure = new_figure(9.5, 2.3 * rows)
-    return figure, [figure.add_subplot(rows, 3, index + 1) for index in range(count)]
-
-
-def _mark_truth(axes: Axes, truth: Mapping[str, float] | None, name: str) -> None:
-    if truth and name in truth:
-        axes.axhline(truth[name], color="black", linestyle="--", linewidth=1)
-
-
-def annealing_figure(trace: list[dict[str, Any]], truth: Mapping[str, float] | None) -> Figure:
-    """Losses, accuracies and parameters by iteration (the paper's Figure 4)."""
-    names = list(trace[0]["parameters"])
-    figure, (loss, accuracy, *others) = _panels(2 + len(names))
-    trained = [index for index, step in enumerate(trace) if step["accepted"]]
-    loss.plot([2 * step["generator_loss"] for step in trace], color=COLOURS[1], label="generator, doubled")
-    loss.plot(trained, [trace[i]["loss"] for i in trained], color=COLOURS[0], label="discriminator")
-    for side, colour in _SIDES:
-        accuracy.plot(trained, [trace[i][side] for i in trained], color=colour, label=side, linewidth=1)
-    accuracy.axhline(0.5, color="grey", linewidth=1)
-    for axes, title in ((loss, "loss"), (accuracy, "accuracy")):
-        axes.set(title=title, xlabel="iteration")
-        axes.legend(frameon=False, fontsize="small")
-    for axes, name in zip(others, names, strict=True):
-        axes.plot([step["parameters"][name] for step in trace], color=COLOURS[2])
-        axes.set(title=literal(name), xlabel="iteration")
-        _mark_truth(axes, truth, name)
-    return figure
-
-
-def rounds_figure(rounds: list[dict[str, Any]], truth: Mapping[str, float] | None) -> Figure:
-    """The range that each round of matching left open."""
-    names, steps = list(rounds[0]["parameters"]), np.arange(1, len(rounds) + 1)
-    figure, panels = _panels(len(names))
-    for axes, name in zip(panels, names, strict=True):
-        low, middle, high = np.array([step["parameters"][name] for step in rounds]).T
-        axes.fill_between(steps, low, high, color=COLOURS[2], alpha=0.25, linewidth=0)
-        axes.plot(steps, middle, ".-", color=COLOURS[2])
-        axes.set(title=literal(name), xlabel="round", xticks=steps[:: len(steps) // 9 + 1])
-        _mark_truth(axes, truth, name)
-    return figure
-
+from . import fit_plots
+from .report import Page, number
 
 RESULT_FORMAT = "popgen-fit/1"
+_DASHED = " Dashed: the truth."
 _STATUS = {
     "estimated": "",
     "at_bound": "on a bound",
@@ -244,12 +101,11 @@ def _matching(page: Page, result: Mapping[str, Any]) -> None:
     page.table(["", *names], [[name, *row] for name, row in zip(names, matrix, strict=True)])
     page.heading("The search")
     page.figure(
-        fit_report.rounds_figure(match["rounds"], result["truth"]),
+        fit_plots.rounds_figure(match["rounds"], result["truth"]),
         f"The median and 95% band left open by each round; the last gives the intervals. {match['features']} "
         f"features of {match['tiles']:,} real tiles of up to {match['tile_bases']:,} bases were matched with "
         f"{sum(step['tiles'] for step in match['rounds']):,} simulated ones."
-        + " Dashed: the truth."
-        * bool(result["truth"]),
+        + (_DASHED if result["truth"] else ""),
     )
 
 
@@ -267,14 +123,14 @@ def _annealing(page: Page, result: Mapping[str, Any]) -> None:
             index + 1,
             *(f"{run['accuracy'][key]:.2f}" for key in ("real", "simulated", "overall", "held_out")),
             *run["parameters"].values(),
-            "degenerate" if run["degenerate"] else "selected" * (index == selected),
+            "degenerate" if run["degenerate"] else "selected" if index == selected else "",
         ]
         for index, run in enumerate(runs)
     ]
     page.table(header, rows)
     page.heading("Training")
-    caption = f"Run {selected + 1}, by iteration." + " Dashed: the truth." * bool(result["truth"])
-    page.figure(fit_report.annealing_figure(runs[selected]["trace"], result["truth"]), caption)
+    caption = f"Run {selected + 1}, by iteration." + (_DASHED if result["truth"] else "")
+    page.figure(fit_plots.annealing_figure(runs[selected]["trace"], result["truth"]), caption)
 
 
 def write_report(
@@ -296,18 +152,20 @@ def write_report(
         page.note(note)
     _estimates(page, result)
     page.figure(
-        fit_report.history_figure(graph),
+        fit_plots.history_figure(graph),
         "The fitted history. Width is population size, up to 60 times the smallest; arrows are gene flow.",
     )
     (_matching if result["method"] == "match" else _annealing)(page, result)
     if statistics:
         page.heading("The data beside the simulations")
         page.figure(
-            fit_report.statistics_figure(statistics, "data"),
+            fit_plots.statistics_figure(statistics, "data"),
             f"{statistics['windows']:,} windows of each. "
             "A missing call counts as the major allele on both sides.",
         )
     page.heading("Data")
+    if result["observation"]:
+        page.text(f"Like the data, the simulations have {'; '.join(result['observation'])}.")
     page.table(["", ""], [(key.replace("_", " "), value) for key, value in _flattened(data)])
     page.details("Provenance", result["provenance"])
     page.write(path)

@@ -1,19 +1,19 @@
 """A fit's predicted features beside the real ones, block by block: `scorecard.h5`, which `compare` reads."""
 
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from .compute import thread_map
-from .fit_features import Evidence, Features, Tiling
+from .fit_features import Evidence
 from .gan_windows import split
 from .sim_generator import Generator, Scenario
 from .storage import new_hdf5, open_hdf5
 
 FORMAT = "popgen-scorecard/1"
-#: A feature gives the simulations away when it is off by this many standard errors, and by this share.
-_TELLING_Z, _TELLING_SHARE = 5.0, 0.02
+#: A prediction simulates about as many tiles as the data has, within these numbers of jobs of this size.
+_JOB_TILES, _JOBS = 250, (16, 200)
 
 
 class Prediction(NamedTuple):
@@ -27,6 +27,10 @@ class Prediction(NamedTuple):
     #: How `mean` would change with the observed features, had the fit seen others.
     response: np.ndarray
 
+    def first(self, count: int) -> "Prediction":
+        """Of the first `count` features alone."""
+        return Prediction(self.mean[:count], *(matrix[:count, :count] for matrix in self[1:]))
+
 
 class Scorecard(NamedTuple):
     prediction: Prediction
@@ -39,42 +43,21 @@ class Scorecard(NamedTuple):
     tiles: int
 
 
-def tile_covariance(features: Features, sums: np.ndarray) -> np.ndarray:
-    influence = features.influence(sums)
-    return influence.T @ influence * len(sums)
-
-
 def predict(
-    generator: Generator, scenario: Scenario, tiling: Tiling, features: Features, rng: np.random.Generator
+    generator: Generator, scenario: Scenario, evidence: Evidence, rng: np.random.Generator
 ) -> Prediction:
     """By simulation at one point, for a fit that holds its own blocks out."""
+    tiling, features = evidence.tiling, evidence.features
 
     def simulate(rng: np.random.Generator) -> np.ndarray:
-        places = tiling.draw(250, rng)
+        places = tiling.draw(_JOB_TILES, rng)
         return tiling.sums(generator.regions(scenario, places, rng), places)
 
-    sums = np.concatenate(thread_map(simulate, split(rng, int(np.clip(len(tiling.tiles) // 250, 16, 200)))))
-    per_tile = tile_covariance(features, sums)
-    return Prediction(features.of(sums.sum(axis=0)), per_tile / len(sums), per_tile, np.zeros_like(per_tile))
-
-
-def telling_features(evidence: Evidence, prediction: Prediction) -> list[dict[str, Any]]:
-    """The features in which simulations clearly differ from the real genome, the worst first."""
-    independent = prediction.per_tile / evidence.tiles + 1e-14 * np.eye(len(prediction.mean))
-    variance = np.maximum(
-        np.diag(evidence.covariance), np.diag(independent) * evidence.linkage_factor(independent)
+    sums = np.concatenate(
+        thread_map(simulate, split(rng, int(np.clip(len(tiling.tiles) // _JOB_TILES, *_JOBS))))
     )
-    excess = prediction.mean - evidence.features.observed
-    z = excess / np.sqrt(variance + np.diag(prediction.noise))
-    return [
-        {
-            "name": evidence.features.items[i].name,
-            "simulated_excess": float(np.expm1(excess[i])),
-            "z": float(z[i]),
-        }
-        for i in np.argsort(-abs(z))
-        if abs(z[i]) > _TELLING_Z and abs(excess[i]) > _TELLING_SHARE
-    ]
+    per_tile = features.tile_covariance(sums)
+    return Prediction(features.of(sums.sum(axis=0)), per_tile / len(sums), per_tile, np.zeros_like(per_tile))
 
 
 def write_scorecard(path: Path, evidence: Evidence, prediction: Prediction, scorable: np.ndarray) -> None:

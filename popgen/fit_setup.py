@@ -1,33 +1,21 @@
-"""How long a fit will take: a short trial of the generator, scaled by the schedule.
-
-From a spec to what a fit works on: the model, what is inferred, the genome and the generator.
-"""
+"""From a spec to what a fit works on: the model, what is inferred, the genome and the generator."""
 
 import logging
 import math
-import time
-from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from .compute import thread_count, track
+from .compute import track
 from .errors import PopgenError
-from .fit_estimator import Effort
-from .fit_features import Evidence, Tiling
 from .fit_spec import MAX_INFERRED, FitSpec
-from .fit_verdict import resized
-from .gan_anneal import iterations
-from .gan_statistics import simulated_tiles
-from .gan_windows import TooFewWindows, WindowSource, region_bases
 from .genome_maps import read_maps
 from .genome_prepare import prepare_genome
 from .genome_store import FORMAT, Genome, write_genome
-from .sim_generator import Generator, Layout, Scenario
+from .sim_generator import Generator, Layout
 from .sim_models import Model, Space, read_model
-from .sim_rates import GeneticMap
+from .sim_regions import GeneticMap
 from .storage import prepared
 
 log = logging.getLogger(__name__)
@@ -42,6 +30,8 @@ class Setup(NamedTuple):
     #: In a simulation study, what made the data. No fitting code is given it.
     truth: dict[str, float] | None
     notes: list[str]
+    #: The entry `data` of the result.
+    data: dict[str, Any]
 
 
 def _check_values(model: Model, values: dict[str, float], key: str) -> None:
@@ -131,7 +121,7 @@ def set_up(spec: FitSpec, cache: Path) -> Setup:
     if given != len(model.samples):
         raise PopgenError(
             f"data.haplotypes: model {model.name} samples {len(model.samples)} "
-            f"({', '.join(model.samples)}), and the spec gives {given} population{'s' * (given > 1)}"
+            f"({', '.join(model.samples)}), and the spec gives {given} population{'s' if given > 1 else ''}"
         )
     names, demes = ([name.casefold() for name in n] for n in (data.haplotypes if data else (), model.samples))
     if names != demes and sorted(names) == sorted(demes):
@@ -144,9 +134,14 @@ def set_up(spec: FitSpec, cache: Path) -> Setup:
         raise PopgenError(
             f"{source}: too few SNPs: {len(genome.position):,} are usable, and a fit needs {MIN_SNPS}"
         )
+    account = genome.summary | {
+        "populations": genome.populations,
+        "digest": genome.digest,
+        "simulated": bool(truth),
+    }
     genetic_map = None
     if maps:
-        genome.summary["genetic_map"] = maps.summary(genome.contigs)
+        account["genetic_map"] = maps.summary(genome.contigs)
         paper = spec.method == "anneal"
         genetic_map = (
             GeneticMap.joined(list(maps.contigs.values()), "rate")
@@ -173,72 +168,4 @@ def set_up(spec: FitSpec, cache: Path) -> Setup:
         notes.append("Sizes count diploid individuals; for a haploid organism, double them.")
     if genetic_map and genetic_map.use == "stretch":
         notes.append("The map does not cover the data's contigs, so simulations take random stretches of it.")
-    return Setup(generator, space, truth, notes)
-
-
-_TRIAL_SECONDS = 0.05
-#: Seconds on the machine where sorting a million numbers, the measure of another's speed, takes _SORT:
-#: start-up and the report; a design point's history and regression; the network on one SNP, scored and in
-#: training.
-_SORT, _FIXED, _POINT, _SCORED, _TRAINED = 0.08, 5.0, 1.5e-3, 0.6e-6, 2e-6
-#: The usual share of the annealer's iterations that is accepted, and its usual number of pre-training sets.
-_ACCEPTED, _PRETRAINING_SETS = 0.7, 2
-
-
-def _seconds_each(work: Callable[[int], object]) -> float:
-    """The CPU time for one item, from batches that double until they take long enough to measure."""
-    work(1)
-    for count in (2**power for power in range(1, 10)):
-        started = time.thread_time()
-        work(count)
-        if (spent := time.thread_time() - started) > _TRIAL_SECONDS:
-            break
-    return spent / count
-
-
-def _at_real_density(generator: Generator, space: Space, rng: np.random.Generator) -> Scenario:
-    """The default history, resized until it has the data's SNPs, which the cost of a simulation follows."""
-    scenario = generator.scenario(generator.model.defaults() | space.fixed)
-    for _ in range(3):
-        density = generator.snp_densities(scenario, 20, rng).mean() * generator.layout.spacing
-        scenario = resized(generator, scenario, 1 / np.clip(density, 0.01, 100))
-    return scenario
-
-
-def expected_seconds(spec: FitSpec, generator: Generator, space: Space, tiling: Tiling) -> float:
-    """On the threads in use, once the compiled code is cached."""
-    rng, layout = np.random.default_rng(0), generator.layout
-    scenario, numbers = _at_real_density(generator, space, rng), rng.random(10**6)
-    started = time.thread_time()
-    numbers.sort(kind="stable")
-    slowness = (time.thread_time() - started) / _SORT
-
-    def simulate(places: np.ndarray) -> None:
-        tiling.sums(generator.regions(scenario, places, rng), places)
-
-    tile, window, work = _seconds_each(lambda count: simulate(tiling.draw(count, rng))), 0.0, 0.0
-    with suppress(TooFewWindows):
-        source = WindowSource(generator, spec.S, np.ones(layout.blocks, bool))
-        window = _seconds_each(lambda count: source.simulated_here(scenario, count, rng))
-        length = region_bases(layout, spec.S)
-        work = (
-            tile
-            * length
-            / tiling.length
-            * simulated_tiles(len(layout.tiles(length)), spec.evaluation_windows)
-        )
-    scored, serial = window + slowness * _SCORED * spec.S, slowness * _FIXED
-    batch = spec.network.batch * (window + 2 * slowness * _TRAINED * spec.S)
-    work += 3 * spec.evaluation_windows * scored
-    if spec.method == "match":
-        effort = Effort.of(space, Evidence(tiling, tiling.candidates, tiling.real_sums()), spec.match.effort)
-        work += 2 * effort.expected_tiles * tile + 2 * spec.match.verdict_batches * batch
-        serial += slowness * _POINT * effort.points * 8
-    else:
-        plan = spec.anneal
-        iteration = (
-            len(space.free) * plan.proposals * spec.network.batch * scored + _ACCEPTED * plan.batches * batch
-        )
-        pretraining = min(_PRETRAINING_SETS, plan.pretrain_sets) * plan.pretrain_batches * batch
-        work += plan.runs * (iterations(spec, len(generator.samples)) * iteration + pretraining)
-    return serial + work / thread_count()
+    return Setup(generator, space, truth, notes, account)

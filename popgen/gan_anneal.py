@@ -3,29 +3,27 @@
 import logging
 import time
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import asdict, dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .compute import thread_map, track
 from .errors import PopgenError
-from .fit_spec import FitSpec
-from .gan_network import (
-    Architecture,
-    generator_loss,
-    new_discriminator,
-    published_architecture,
-    scores,
-    train,
-)
+from .gan_network import Architecture, published_architecture
+from .gan_spec import Anneal, published_iterations
+from .gan_training import Training, generator_loss, new_discriminator, scores, train
 from .gan_windows import Windows, WindowSource, join, split
 from .runs import Run
 from .sim_generator import Generator, Scenario
-from .sim_models import ImpossibleHistory, Space
+from .sim_models import Estimate, ImpossibleHistory, Space
 
 log = logging.getLogger(__name__)
 
 _CHECKPOINT_SECONDS = 5
+#: A proposal's standard deviation is the range over this, times the temperature. The paper calls that a
+#: variance, which would freeze every size.
+_STEPS_IN_RANGE = 15
 _DRAWS_FOR_A_VALID_START = 1000
 #: An estimate this close to an end of its range, as a share of the range, sits on the bound.
 _NEAR_BOUND = 0.01
@@ -35,38 +33,63 @@ DEGENERATE_SHARE = 0.99
 STALLED_BELOW = 0.1
 
 
-def iterations(spec: FitSpec, populations: int) -> int:
-    return spec.anneal.iterations or (300 if populations < 3 else 500)
+@dataclass
+class Chain:
+    """All that changes in a run, other than the network. The lists go into the result as they are."""
+
+    current: dict[str, float] = field(default_factory=dict)
+    loss: float = 0.0
+    pretrained: list[dict[str, Any]] = field(default_factory=list)
+    trace: list[dict[str, Any]] = field(default_factory=list)
+    outcome: dict[str, Any] | None = None
+
+
+class Annealed(NamedTuple):
+    """The selected run's estimates and discriminator, and every run's outcome."""
+
+    estimates: dict[str, Estimate]
+    architecture: Architecture
+    weights: np.ndarray
+    outcomes: list[dict[str, Any]]
+    selected: int
+    notes: list[str]
 
 
 class Annealer:
-    """One run. `state` holds all that changes, other than the network."""
+    """One run."""
 
     def __init__(
-        self, spec: FitSpec, generator: Generator, space: Space, device: str, rng: np.random.Generator
+        self,
+        schedule: Anneal,
+        training: Training,
+        generator: Generator,
+        space: Space,
+        rng: np.random.Generator,
     ) -> None:
-        self.spec, self.generator, self.space = spec, generator, space
-        layout, genome = generator.layout, generator.layout.genome
-        held_out = layout.held_out(spec.anneal.held_out)
-        self.training = WindowSource(generator, spec.S, ~held_out)
-        self.unseen = WindowSource(generator, spec.S, held_out)
-        architecture = published_architecture(layout, spec.S, spec.network.pooling)
-        self.network = new_discriminator(architecture, spec.network, device, rng)
-        self.iterations = iterations(spec, len(genome.populations))
-        self.state: dict[str, Any] = {"pretrained": [], "current": None, "loss": None, "trace": []}
+        self.schedule, self.training, self.generator, self.space = schedule, training, generator, space
+        held_out = generator.layout.held_out(schedule.held_out)
+        self.seen, self.unseen = (
+            WindowSource(generator, training.snps, blocks) for blocks in (~held_out, held_out)
+        )
+        architecture = published_architecture(generator.layout, training.snps, training.settings.pooling)
+        self.network = new_discriminator(architecture, training.settings, training.device, rng)
+        self.iterations = schedule.iterations_for(len(generator.samples))
+        self.chain = Chain()
 
     def _scenario(self, free: dict[str, float]) -> Scenario:
         return self.generator.scenario(free | self.space.fixed)
 
     def _train(self, free: dict[str, float], batches: int, rng: np.random.Generator) -> dict[str, float]:
-        return train(self.network, self.training, self._scenario(free), batches, self.spec.network.batch, rng)
+        return train(
+            self.network, self.seen, self._scenario(free), batches, self.training.settings.batch, rng
+        )
 
     def _losses(self, candidates: list[dict[str, float]], rng: np.random.Generator) -> np.ndarray:
         """The generator's loss at each candidate; infinite where the model has no such history."""
 
         def simulate(job: tuple[dict[str, float], np.random.Generator]) -> Windows | None:
             try:
-                return self.training.simulated_here(self._scenario(job[0]), self.spec.network.batch, job[1])
+                return self.seen.simulated_here(self._scenario(job[0]), self.training.settings.batch, job[1])
             except ImpossibleHistory:
                 return None
 
@@ -79,7 +102,7 @@ class Annealer:
 
     @property
     def pretrained(self) -> bool:
-        tried, settings = self.state["pretrained"], self.spec.anneal
+        tried, settings = self.chain.pretrained, self.schedule
         enough = any(trial["accuracy"] >= settings.pretrain_accuracy for trial in tried)
         return enough or len(tried) >= settings.pretrain_sets
 
@@ -91,24 +114,23 @@ class Annealer:
                 break
         else:
             raise PopgenError(f"model {self.generator.model.name}: next to no values in its ranges are valid")
-        accuracy = self._train(free, self.spec.anneal.pretrain_batches, rng)["overall"]
-        self.state["pretrained"].append({"parameters": free, "accuracy": accuracy})
-        self.start(max(self.state["pretrained"], key=lambda trial: trial["accuracy"])["parameters"], rng)
+        accuracy = self._train(free, self.schedule.pretrain_batches, rng)["overall"]
+        self.chain.pretrained.append({"parameters": free, "accuracy": accuracy})
+        self.start(max(self.chain.pretrained, key=lambda trial: trial["accuracy"])["parameters"], rng)
 
     def start(self, free: dict[str, float], rng: np.random.Generator) -> None:
-        self.state["current"], self.state["loss"] = free, float(self._losses([free], rng)[0])
+        self.chain.current, self.chain.loss = free, float(self._losses([free], rng)[0])
 
     def _proposal(self, name: str, temperature: float, rng: np.random.Generator) -> dict[str, float]:
-        """The paper calls range / 15 a variance; as a variance it would freeze every size."""
         low, high = self.space.free[name].range
         while True:
-            value = float(rng.normal(self.state["current"][name], (high - low) / 15 * temperature))
+            value = float(rng.normal(self.chain.current[name], (high - low) / _STEPS_IN_RANGE * temperature))
             if low < value < high:
-                return self.state["current"] | {name: value}
+                return self.chain.current | {name: value}
 
     def iterate(self, rng: np.random.Generator) -> None:
-        state, settings = self.state, self.spec.anneal
-        temperature = 1 - len(state["trace"]) / self.iterations
+        chain, settings = self.chain, self.schedule
+        temperature = 1 - len(chain.trace) / self.iterations
         candidates = [
             self._proposal(name, temperature, rng)
             for name in self.space.free
@@ -116,33 +138,33 @@ class Annealer:
         ]
         losses = self._losses(candidates, rng)
         best = float(losses.min())
-        accepted = best <= state["loss"] or bool(rng.random() < state["loss"] / best * temperature)
+        accepted = best <= chain.loss or bool(rng.random() < chain.loss / best * temperature)
         trained = {}
         if accepted:
-            state["current"], state["loss"] = candidates[losses.argmin()], best
-            trained = self._train(state["current"], settings.batches, rng)
-        state["trace"].append(
-            {"accepted": accepted, "generator_loss": state["loss"], "parameters": state["current"]} | trained
+            chain.current, chain.loss = candidates[losses.argmin()], best
+            trained = self._train(chain.current, settings.batches, rng)
+        chain.trace.append(
+            {"accepted": accepted, "generator_loss": chain.loss, "parameters": chain.current} | trained
         )
 
     def outcome(self, rng: np.random.Generator) -> dict[str, Any]:
         """The run's estimate and its accuracies, on training blocks and on those that it never saw."""
-        scenario, count = self._scenario(self.state["current"]), self.spec.evaluation_windows
+        scenario, count = self._scenario(self.chain.current), self.training.windows
         seen, unseen = (
             [
                 self.network.logits(w)
                 for w in (source.real(count, rng)[0], source.simulated(scenario, count, rng))
             ]
-            for source in (self.training, self.unseen)
+            for source in (self.seen, self.unseen)
         )
         accuracy = {key: value for key, value in scores(*seen).items() if key != "loss"}
         called_real = (np.concatenate(seen) >= 0).mean()
         return {
-            "parameters": self.state["current"],
+            "parameters": self.chain.current,
             "accuracy": accuracy | {"held_out": scores(*unseen)["overall"]},
             "degenerate": bool(max(called_real, 1 - called_real) >= DEGENERATE_SHARE),
-            "pretrained": self.state["pretrained"],
-            "trace": self.state["trace"],
+            "pretrained": self.chain.pretrained,
+            "trace": self.chain.trace,
         }
 
 
@@ -160,48 +182,46 @@ def select(outcomes: Sequence[dict[str, Any]]) -> int:
 
 
 def _one_run(run: Run, annealer: Annealer, index: int) -> dict[str, Any]:
-    """Every step has its own random stream, so a resumed run needs only the state and the network."""
-    name, label = f"anneal{index}", f"Run {index + 1} of {annealer.spec.anneal.runs}"
+    """Every step has its own random stream, so a resumed run needs only the chain and the network."""
+    name, label = f"anneal{index}", f"Run {index + 1} of {annealer.schedule.runs}"
     if saved := run.load(name):
-        annealer.state = saved["state"]
+        annealer.chain = Chain(**saved["chain"])
         annealer.network.restore(saved)
-    state = annealer.state
+    chain = annealer.chain
 
     def save() -> float:
-        run.save(name, {"state": state} | annealer.network.state())
+        run.save(name, {"chain": asdict(chain)} | annealer.network.state())
         return time.monotonic()
 
     while not annealer.pretrained:
-        log.info("%s: pre-training on parameter set %d", label, len(state["pretrained"]) + 1)
-        annealer.pretrain(run.rng(1, index, 1, len(state["pretrained"])))
+        log.info("%s: pre-training on parameter set %d", label, len(chain.pretrained) + 1)
+        annealer.pretrain(run.rng(1, index, 1, len(chain.pretrained)))
         save()
-    saved_at, done = time.monotonic(), len(state["trace"])
+    saved_at, done = time.monotonic(), len(chain.trace)
     for step in track(range(done, annealer.iterations), label, total=annealer.iterations, done=done):
         annealer.iterate(run.rng(1, index, 2, step))
         if time.monotonic() - saved_at > _CHECKPOINT_SECONDS:
             saved_at = save()
-    if "outcome" not in state:
-        state["outcome"] = annealer.outcome(run.rng(1, index, 3))
+    if chain.outcome is None:
+        chain.outcome = annealer.outcome(run.rng(1, index, 3))
         save()
-    return state["outcome"]
+    return chain.outcome
 
 
-def anneal(
-    run: Run, spec: FitSpec, generator: Generator, space: Space, device: str
-) -> tuple[dict[str, Any], tuple[Architecture, np.ndarray]]:
-    """All runs. Returns the result's entries, and the selected discriminator's shape and weights."""
+def anneal(run: Run, schedule: Anneal, training: Training, generator: Generator, space: Space) -> Annealed:
+    """All runs, and the choice among them."""
     outcomes, weights = [], []
-    for index in range(spec.anneal.runs):
-        annealer = Annealer(spec, generator, space, device, run.rng(1, index, 0))
+    for index in range(schedule.runs):
+        annealer = Annealer(schedule, training, generator, space, run.rng(1, index, 0))
         outcomes.append(_one_run(run, annealer, index))
         weights.append(annealer.network.weights)
     chosen = select(outcomes)
-    parameters, notes = {}, []
-    for name, estimate in outcomes[chosen]["parameters"].items():
+    estimates, notes = {}, []
+    for name, value in outcomes[chosen]["parameters"].items():
         low, high = space.free[name].range
         margin = _NEAR_BOUND * (high - low)
-        on_bound = estimate > high - margin or estimate < low + (min(margin, low / 4) if low > 0 else margin)
-        parameters[name] = {"estimate": estimate, "status": "at_bound" if on_bound else "estimated"}
+        on_bound = value > high - margin or value < low + (min(margin, low / 4) if low > 0 else margin)
+        estimates[name] = Estimate(space.free[name], value, "at_bound" if on_bound else "estimated")
     if outcomes[chosen]["degenerate"]:
         notes.append(
             "Every run is degenerate: its discriminator gives nearly all windows one class, so these "
@@ -212,16 +232,11 @@ def anneal(
             f"The run stalled: it accepted under {STALLED_BELOW:.0%} of its iterations, so these estimates "
             "lie near its random start. Raise `anneal.runs`, or use `method: match`."
         )
-    published = 300 if len(generator.samples) < 3 else 500
-    if annealer.iterations < published or spec.anneal.pretrain_batches < 800 or spec.anneal.batches < 100:
+    if schedule.is_reduced(len(generator.samples)):
         notes.append(
-            f"Reduced schedule: {annealer.iterations} iterations of {spec.anneal.batches} batches after "
-            f"pre-training sets of {spec.anneal.pretrain_batches}; the paper has {published}, 100 and 800."
+            f"Reduced schedule: {annealer.iterations} iterations of {schedule.batches} batches after "
+            f"pre-training sets of {schedule.pretrain_batches}; the paper has "
+            f"{published_iterations(len(generator.samples))}, {Anneal().batches} and "
+            f"{Anneal().pretrain_batches}."
         )
-    result = {
-        "parameters": parameters,
-        "accuracy": outcomes[chosen]["accuracy"],
-        "anneal": {"iterations": annealer.iterations, "selected": chosen, "runs": outcomes},
-        "notes": notes,
-    }
-    return result, (annealer.network.architecture, weights[chosen])
+    return Annealed(estimates, annealer.network.architecture, weights[chosen], outcomes, chosen, notes)

@@ -1,4 +1,5 @@
-"""The paper's permutation-invariant CNN (its Figure 2): its shape, its weights and its training loop."""
+"""The paper's permutation-invariant CNN (its Figure 2): its shape, its weights and what each engine
+offers."""
 
 import math
 from dataclasses import dataclass
@@ -6,13 +7,10 @@ from typing import Protocol
 
 import numpy as np
 
-from .gan_spec import NetworkSettings
-from .gan_windows import Windows, WindowSource, join, region_bases
-from .sim_generator import Layout, Scenario
+from .gan_windows import Windows, region_bases
+from .sim_generator import Layout
 
 TAPS, FILTERS_1, FILTERS_2, HIDDEN = 5, 32, 64, 128
-#: Training draws its windows about this many at a time.
-_DRAW = 5000
 
 
 @dataclass(frozen=True)
@@ -92,50 +90,3 @@ class Discriminator(Protocol):
         """`weights`, Adam's two `moments` of each and its count of `steps`, which any engine can restore."""
 
     def restore(self, state: dict[str, np.ndarray]) -> None: ...
-
-
-def new_discriminator(
-    architecture: Architecture, settings: NetworkSettings, device: str, rng: np.random.Generator
-) -> Discriminator:
-    weights = architecture.initial_weights(rng)
-    if settings.engine == "numba" or (settings.engine == "auto" and device == "cpu"):
-        from .gan_numba import CompiledDiscriminator
-
-        return CompiledDiscriminator(architecture, settings, weights)
-    from .gan_keras import KerasDiscriminator
-
-    return KerasDiscriminator(architecture, settings, weights, device, seed=int(rng.integers(2**30)))
-
-
-def generator_loss(logits: np.ndarray) -> np.ndarray:
-    """-log D(z) for each window."""
-    return np.logaddexp(0, -logits.astype(float))
-
-
-def train(
-    network: Discriminator,
-    source: WindowSource,
-    scenario: Scenario,
-    batches: int,
-    batch: int,
-    rng: np.random.Generator,
-) -> dict[str, float]:
-    """Train on real windows against fresh simulated ones. Returns the scores of the last ten batches."""
-    labels = np.repeat(np.array([[1], [0]], np.float32), batch, axis=0)
-    seen: list[np.ndarray] = []
-    while len(seen) < batches:
-        count = min(batches - len(seen), max(1, _DRAW // batch)) * batch
-        real, simulated = source.real(count, rng)[0], source.simulated(scenario, count, rng)
-        for start in range(0, count, batch):
-            part = slice(start, start + batch)
-            seen.append(network.step(join([real.take(part), simulated.take(part)]), labels, rng)[:, 0])
-    return scores(*np.split(np.array(seen[-10:]), 2, axis=1))
-
-
-def scores(real: np.ndarray, simulated: np.ndarray) -> dict[str, float]:
-    """Accuracies and the discriminator's loss, from the logits of real and simulated windows."""
-    accuracies = {"real": float((real >= 0).mean()), "simulated": float((simulated < 0).mean())}
-    return accuracies | {
-        "overall": sum(accuracies.values()) / 2,
-        "loss": float(generator_loss(real).mean() + generator_loss(-simulated).mean()),
-    }

@@ -5,8 +5,6 @@ the first it sees 6, and about six remain. So the first layer is a table of patt
 small matrix product for each tap over the 6-SNP patterns, and pooling weights each 16-SNP pattern by its
 count. `gan_keras` is the plain twin: the tests hold this module to its outputs and gradients.
 
-The distinct pieces of a window's haplotypes, as the discriminator's layers see them.
-
 A pattern holds two bits a SNP: 0, 1 and 2 stand for the inputs -1, 0 and +1.
 """
 
@@ -470,11 +468,6 @@ class CompiledDiscriminator:
 
     def logits(self, windows: Windows) -> np.ndarray:
         return self._run(windows, None, None)
-
-    def gradient(self, windows: Windows, labels: np.ndarray) -> np.ndarray:
-        """Of the loss without dropout, ordered as `weights`."""
-        self._run(windows, labels, None)
-        return self._slopes.sum(axis=0) * 2 / labels.size
 
     def step(self, windows: Windows, labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         logits = self._run(windows, labels, rng)

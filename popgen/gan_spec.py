@@ -7,6 +7,10 @@ from pydantic import Field
 from .spec import Section
 
 
+def published_iterations(populations: int) -> int:
+    return 300 if populations < 3 else 500
+
+
 class Anneal(Section):
     """The paper's simulated annealing. Defaults are the published values, but for `runs`."""
 
@@ -26,6 +30,15 @@ class Anneal(Section):
     """The accuracy that ends pre-training."""
     held_out: float = Field(default=0.1, gt=0, le=0.5)
     """The share of genomic blocks that training never sees."""
+
+    def iterations_for(self, populations: int) -> int:
+        return self.iterations or published_iterations(populations)
+
+    def is_reduced(self, populations: int) -> bool:
+        """Whether a run's schedule is shorter than the paper's."""
+        paper = Anneal()
+        fewer = self.iterations_for(populations) < published_iterations(populations)
+        return fewer or self.pretrain_batches < paper.pretrain_batches or self.batches < paper.batches
 
 
 class NetworkSettings(Section):

@@ -1,16 +1,21 @@
-"""The seven statistics of the paper's section 2.5, for real and simulated data alike."""
+"""The seven statistics of the paper's section 2.5, for real and simulated data alike.
+
+scikit-allel computes them, but for r^2 and distinct haplotypes: it takes one window at a time, and so 3 to 7
+times as long.
+"""
 
 import itertools
 from dataclasses import replace
 from typing import Any
 
+import allel
 import numpy as np
 
-from .compiled import pack, unpack
+from .compiled import population_bits, unpack
 from .compute import thread_map
 from .gan_windows import Windows, WindowSource, region_bases, split
 from .sim_generator import Generator, Scenario
-from .sim_observe import Regions
+from .sim_regions import Regions
 
 FORMAT = "popgen-statistics/1"
 SFS_ENTRIES, LD_BINS = 10, 15
@@ -18,33 +23,31 @@ SFS_ENTRIES, LD_BINS = 10, 15
 
 def allele_counts(alleles: np.ndarray, sizes: list[int]) -> np.ndarray:
     """(populations, ...) minor alleles in packed rows (..., words)."""
-    members = pack(np.repeat(np.eye(len(sizes)), sizes, axis=1))
-    return np.array([np.bitwise_count(alleles & own).sum(axis=-1, dtype=np.int64) for own in members])
+    return np.array(
+        [np.bitwise_count(alleles & own).sum(axis=-1, dtype=np.int64) for own in population_bits(sizes)]
+    )
+
+
+def _both_alleles(count: np.ndarray, n: int) -> np.ndarray:
+    return np.column_stack([n - count.ravel(), count.ravel()])
 
 
 def heterozygosity(count: np.ndarray, n: int) -> np.ndarray:
     """The chance that two different haplotypes differ, at each SNP."""
-    return 2 * count * (n - count) / (n * (n - 1))
+    return allel.mean_pairwise_difference(_both_alleles(count, n)).reshape(count.shape)
 
 
 def hudson_fst(first: np.ndarray, second: np.ndarray, n1: int, n2: int) -> np.ndarray:
     """A ratio of sums over the last axis (Hudson et al. 1992)."""
-    between = (first * (n2 - second) + second * (n1 - first)).sum(axis=-1) / (n1 * n2)
-    within = (heterozygosity(first, n1) + heterozygosity(second, n2)).sum(axis=-1) / 2
-    return 1 - within / np.where(between > 0, between, np.nan)
+    parts = allel.hudson_fst(_both_alleles(first, n1), _both_alleles(second, n2))
+    excess, between = (part.reshape(first.shape).sum(axis=-1) for part in parts)
+    return excess / np.where(between > 0, between, np.nan)
 
 
 def tajimas_d(count: np.ndarray, offsets: np.ndarray, n: int) -> np.ndarray:
-    """For each region; NaN with fewer than three SNPs (Tajima 1989)."""
-    pi, s = (
-        np.diff(np.append(0, np.cumsum(values))[offsets])
-        for values in (heterozygosity(count, n), (count > 0) & (count < n))
-    )
-    a1, a2 = (1 / np.arange(1, n)).sum(), (1 / np.arange(1, n) ** 2).sum()
-    c1 = (n + 1) / (3 * (n - 1)) - 1 / a1
-    c2 = 2 * (n**2 + n + 3) / (9 * n * (n - 1)) - (n + 2) / (a1 * n) + a2 / a1**2
-    variance = c1 / a1 * s + c2 / (a1**2 + a2) * s * (s - 1)
-    return (pi - s / a1) / np.sqrt(np.where((s >= 3) & (variance > 1e-9), variance, np.nan))
+    """For each region (Tajima 1989); NaN with fewer than three SNPs or four haplotypes."""
+    parts = np.split(_both_alleles(count, n), offsets[1:-1])
+    return np.array([allel.tajima_d(part) if n > 3 else np.nan for part in parts])
 
 
 def r_squared(rows: np.ndarray) -> np.ndarray:

@@ -14,11 +14,18 @@ from .compute import thread_map
 from .errors import PopgenError
 from .intervals import Bases
 from .sim_generator import Generator, Layout, Scenario
-from .sim_observe import Regions
+from .sim_regions import Regions
 
 #: Simulated windows are made in jobs of this many, each with its own random stream.
 _JOB = 250
+#: Genealogies behind the choice of a region's length.
 _PILOT_TREES = 16
+#: The paper's region, in bases, and the usual span of its window in human data.
+_PAPER_REGION, _PAPER_WINDOW = 50_000, 7000
+#: A simulated region is long enough for a window whose log span is this many sd above the mean (99% are).
+_SPAN_DEVIATIONS = 2.4
+#: And longer by this much, on the log scale, for the SNPs that missing calls take.
+_SPAN_FOR_MISSING = 0.2
 
 
 class TooFewWindows(PopgenError):
@@ -68,7 +75,7 @@ def region_bases(layout: Layout, snps: int) -> int:
     step = min(snps, len(position) - 1)
     first = np.linspace(0, len(position) - step - 1, 2000).astype(np.int64)
     span = max(float(np.median(position[first + step] - position[first])), snps)
-    return round(50_000 * 4 ** round(math.log(span / 7000, 4)))
+    return round(_PAPER_REGION * 4 ** round(math.log(span / _PAPER_WINDOW, 4)))
 
 
 class WindowSource:
@@ -126,9 +133,9 @@ class WindowSource:
             return longest
         density = self.generator.snp_densities(scenario, _PILOT_TREES, rng) + 1e-12
         span = self.snps / density.mean()
-        missing = 0.2 if len(self._layout.calling.missing) else 0.0
+        missing = 0.0 if self._layout.genome.missing is None else _SPAN_FOR_MISSING
         scatter = 1 / self.snps + np.log(density).var() + scenario.values["mut_spread"] ** 2
-        after = span * math.exp(min(2.4 * math.sqrt(scatter) + missing, 10))
+        after = span * math.exp(min(_SPAN_DEVIATIONS * math.sqrt(scatter) + missing, 10))
         return min(longest[0], math.ceil(span / 2)), min(longest[1], math.ceil(after))
 
     def simulated_here(self, scenario: Scenario, count: int, rng: np.random.Generator) -> Windows:

@@ -370,7 +370,7 @@ class _JobMaker:
                 if not changes["estimates"]:
                     raise PopgenError(f"{run}: published.yaml holds no estimates of {method} for {name}")
         elif "model" in read_spec(source):
-            kind, command, module = FitSpec, "fit", "gan_fit"
+            kind, command, module = FitSpec, "fit", "fit_run"
         else:
             kind, command, module = ForecastSpec, "forecast", "er_run"
         jobs, code = [], code_digest(module)

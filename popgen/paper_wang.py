@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import SubFigure
 from matplotlib.lines import Line2D
 
-from . import fit_report
+from . import fit_plots
 from .gan_anneal import DEGENERATE_SHARE, STALLED_BELOW
 from .paper_runs import Drawn, PrintedTable, Runs, failure, outcome
 from .report import COLOURS, literal, new_figure, number
@@ -147,7 +147,7 @@ def _accuracy_line(runs: Runs) -> str:
 def annealing(groups: Sequence[Runs]) -> Drawn:
     (runs,) = groups
     result = runs.result
-    figure = fit_report.annealing_figure(outcome(result)["trace"], result["truth"])
+    figure = fit_plots.annealing_figure(outcome(result)["trace"], result["truth"])
     panels = {axes.get_title(): axes for axes in figure.axes}
     for name in result["parameters"]:
         for other in runs.results:
@@ -179,17 +179,17 @@ def _block(part: SubFigure, runs: Runs) -> None:
     names = dict(zip(stored, runs.populations or stored, strict=True))
     _add_heading(part, runs)
     if len(names) == 1:
-        fit_report.draw_population(part, statistics, stored[0], _data_name(runs))
+        fit_plots.draw_population(part, statistics, stored[0], _data_name(runs))
         return
     above, below = part.subfigures(2, 1, squeeze=False, height_ratios=[4.4, 1.8])[:, 0]
     for own, name in zip(above.subfigures(1, len(names), squeeze=False)[0], names, strict=True):
         own.suptitle(literal(names[name]))
-        fit_report.draw_population(own, statistics, name, _data_name(runs))
+        fit_plots.draw_population(own, statistics, name, _data_name(runs))
     pairs = statistics["fst"]
     for index, pair in enumerate(pairs):
         axes = below.add_subplot(1, len(pairs) + 2, index + 2)
         label = " and ".join(names[name] for name in pair["pair"])
-        fit_report.draw_histogram(axes, pair, literal(f"Hudson's Fst, {label}"))
+        fit_plots.draw_histogram(axes, pair, literal(f"Hudson's Fst, {label}"))
 
 
 def statistics(groups: Sequence[Runs]) -> Drawn:
@@ -212,7 +212,7 @@ def spectra(groups: Sequence[Runs]) -> Drawn:
         populations = runs.statistics()["populations"]
         (panels,) = part.subplots(1, len(populations), squeeze=False)
         for axes, (name, own) in zip(panels, populations.items(), strict=True):
-            fit_report.draw_spectrum(axes, own["sfs"], _data_name(runs))
+            fit_plots.draw_spectrum(axes, own["sfs"], _data_name(runs))
             axes.set_title(literal(name))
     caption = "fastsimcoal was not run: its row simulates from the paper's Table 2. moments was run."
     return Drawn(caption, figure, (estimate_rows(groups),))

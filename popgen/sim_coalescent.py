@@ -9,7 +9,7 @@ from numba import njit
 from .sim_history import STUCK, History
 from .sim_hudson import Graph, hudson
 from .sim_models import ImpossibleHistory
-from .sim_observe import Mutations, Rates, Region, Regions, morgans_at
+from .sim_regions import Mutations, Rates, Region, Regions, morgans_at
 from .sim_smc import Tree, smc_prime
 
 #: A thread's working memory never passes this; a region that needs more is refused.

@@ -1,7 +1,4 @@
-"""The generator: parameter values in, regions out that were treated as the real genome was.
-
-Where the data lies along a prepared genome: callable bases, blocks and tiles.
-"""
+"""The generator: parameter values in, regions out that lie and were treated as the real genome's."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -15,8 +12,8 @@ from .genome_store import Genome
 from .intervals import Bases
 from .sim_history import History, tabulate
 from .sim_models import Model, Values
-from .sim_observe import Calling, Regions, observe, read_real
-from .sim_rates import GeneticMap, draw_rates
+from .sim_observe import STEPS, fold, observe
+from .sim_regions import GeneticMap, Regions, draw_rates
 
 #: Blocks are taken as independent. They hold at least this many SNPs unless that leaves under MIN_BLOCKS.
 BLOCK_SNPS = 1500
@@ -24,7 +21,7 @@ MIN_BLOCKS, MAX_BLOCKS = 10, 150
 
 
 class Layout:
-    """A genome's callable bases and blocks, and how its SNPs were called."""
+    """A genome's callable bases and blocks, and the steps by which its SNPs were observed."""
 
     def __init__(self, genome: Genome) -> None:
         self.genome = genome
@@ -37,18 +34,7 @@ class Layout:
         self.spacing = self.visible.total / self.snps
         self.blocks = int(np.clip(self.snps // BLOCK_SNPS, MIN_BLOCKS, MAX_BLOCKS))
         self._block_starts = self.visible.nth(np.arange(self.blocks) * self.visible.total // self.blocks)
-        missing = (
-            np.zeros((0, genome.alleles.shape[1]), np.uint64) if genome.missing is None else genome.missing
-        )
-        self.calling = Calling(
-            pack(np.ones(self.haplotypes)),
-            bool(genome.phased),
-            self.visible.intervals.copy(),
-            _read_only(genome.position),
-            _read_only(missing),
-            int(genome.min_count),
-            float(genome.min_frequency),
-        )
+        self.steps = [step for kind in STEPS if (step := kind.learn(genome))]
 
     def block_of(self, position: np.ndarray) -> np.ndarray:
         return (np.searchsorted(self._block_starts, position, side="right") - 1).clip(0)
@@ -91,18 +77,20 @@ class Layout:
 
     def read(self, first: np.ndarray, stop: np.ndarray) -> Regions:
         """Real regions, by their ranges of SNP rows."""
-        return read_real(self.calling, _read_only(self.genome.alleles), first.copy(), stop.copy())
+        genome, offsets = self.genome, np.append(0, np.cumsum(stop - first))
+        rows = np.arange(offsets[-1]) + np.repeat(first - offsets[:-1], stop - first)
+        alleles, called = (
+            genome.alleles.take(rows, axis=0),
+            np.tile(pack(np.ones(self.haplotypes)), (len(rows), 1)),
+        )
+        if genome.missing is not None:
+            called &= ~genome.missing.take(rows, axis=0)
+        fold(alleles, called, genome.phased)
+        return Regions(offsets, genome.position[rows], alleles)
 
     def read_tiles(self, tiles: np.ndarray) -> Regions:
         """Real regions, by their (regions, 2) positions."""
         return self.read(*np.searchsorted(self.genome.position, tiles.T))
-
-
-def _read_only(array: np.ndarray) -> np.ndarray:
-    """Numba compiles again for writable arrays; one kind is enough."""
-    view = np.asarray(array).view()
-    view.flags.writeable = False
-    return view
 
 
 class Scenario(NamedTuple):
@@ -134,10 +122,19 @@ class Generator:
         graph = self.model.graph(values)
         return Scenario(values, graph, tabulate(graph, self.samples))
 
+    def resized(self, scenario: Scenario, factor: float) -> Scenario:
+        """The same history with every population `factor` times as large."""
+        document = scenario.graph.asdict()
+        for epoch in (epoch for deme in document["demes"] for epoch in deme["epochs"]):
+            epoch["start_size"] *= factor
+            epoch["end_size"] *= factor
+        graph = demes.Graph.fromdict(document)
+        return Scenario(scenario.values, graph, tabulate(graph, self.samples))
+
     def snp_densities(self, scenario: Scenario, trees: int, rng: np.random.Generator) -> np.ndarray:
         """Expected SNPs a base, before missing calls, under each of some independent genealogies."""
-        calling, values = self.layout.calling, scenario.values
-        rarest = max(calling.min_count, int(np.ceil(calling.min_frequency * self.layout.haplotypes - 1e-9)))
+        genome, values = self.layout.genome, scenario.values
+        rarest = max(genome.min_count, int(np.ceil(genome.min_frequency * self.layout.haplotypes - 1e-9)))
         lengths = sim_coalescent.tree_lengths(scenario.history, trees, rarest, new_state(rng))
         return lengths * values["mut"] * self.snp_share * (1 - values["singleton_loss"] / 2)
 
@@ -148,10 +145,10 @@ class Generator:
         rates = draw_rates(values, start, places[:, 1] - start, rng, self.rate_block, self.genetic_map)
         if self.engine == "kernel":
             raw = sim_coalescent.simulate_regions(
-                scenario.history, rates, new_state(rng), start, self.layout.calling.callable
+                scenario.history, rates, new_state(rng), start, self.layout.visible.intervals
             )
         else:
             from . import sim_msprime
 
             raw = sim_msprime.simulate_regions(scenario.graph, self.samples, rates, rng)
-        return observe(self.layout.calling, raw, start, float(values["singleton_loss"]), new_state(rng))
+        return observe(self.layout.steps, raw, places, self.layout.haplotypes, values, new_state(rng))

@@ -13,7 +13,7 @@ import numpy as np
 
 from .compiled import ONE, bare_njit, exponential, inlined, uniform
 from .sim_history import FULL, LONGEST_TIME, STUCK, History
-from .sim_observe import Mutations, Region, morgans_at
+from .sim_regions import Mutations, Region, morgans_at
 
 #: A run of segments, and the ends of its material in bases and in Morgans.
 _LINEAGE = np.dtype(

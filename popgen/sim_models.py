@@ -1,6 +1,6 @@
 """Model files: named parameters, and a demes graph whose numbers are arithmetic on them.
 
-Arithmetic on a model's parameters. Expressions are parsed and walked, never executed.
+Expressions are parsed and walked, never executed.
 """
 
 import ast
@@ -76,7 +76,7 @@ def parse_expression(text: str, names: Collection[str]) -> tuple[Expression, set
             case ast.Call(ast.Name(id=name), operands, []) if name in FUNCTIONS:
                 function, count = FUNCTIONS[name]
                 if len(operands) != count:
-                    raise ValueError(f"`{text:.60}`: {name} takes {count} argument{'s' * (count > 1)}")
+                    raise ValueError(f"`{text:.60}`: {name} takes {count} argument{'s' if count > 1 else ''}")
             case _:
                 raise ValueError(
                     f"`{text:.60}`: only numbers, parameters, + - * / ** and {', '.join(FUNCTIONS)} "
@@ -299,3 +299,20 @@ class Space:
         """Every parameter's value at a point of the unit cube of the free ones."""
         free = {name: float(p.from_unit(u)) for (name, p), u in zip(self.free.items(), unit, strict=True)}
         return free | self.fixed
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """What a fit says of one parameter. docs/fit.md explains each status."""
+
+    parameter: Parameter
+    value: float
+    status: Literal["estimated", "one_sided", "at_bound", "unidentified"]
+    #: At 95%, if the method gives one.
+    interval: tuple[float, float] | None = None
+
+    def written(self) -> dict[str, Any]:
+        """Its entry in `result.json`."""
+        ends = dict(zip(("low", "high"), self.interval or (), strict=False))
+        unit, searched = self.parameter.unit, self.parameter.range
+        return {"estimate": self.value, **ends, "status": self.status, "unit": unit, "range": searched}

@@ -8,10 +8,10 @@ import numpy as np
 import tskit
 
 from .compiled import pack
+from .genome_store import ploidy_of
 from .sim_history import tabulate
 from .sim_models import Values
-from .sim_observe import Rates, Regions
-from .sim_rates import GeneticMap, draw_rates
+from .sim_regions import GeneticMap, Rates, Regions, draw_rates
 
 
 def _seed(rng: np.random.Generator) -> int:
@@ -106,7 +106,7 @@ def simulate_contigs(
 ) -> Iterator[tskit.TreeSequence]:
     """Long linked contigs with the genome parameters of `values`. Samples are diploid if counts are even."""
     demography = _demography(graph)
-    sets = _sample_sets(graph, samples, 1 if any(count % 2 for count in samples.values()) else 2)
+    sets = _sample_sets(graph, samples, ploidy_of(samples.values()))
     for length in lengths:
         cells = max(1, length // min(1000, block_bases))
         rates = draw_rates(values, None, np.array([length]), rng, block_bases, genetic_map, cells=cells)

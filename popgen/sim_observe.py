@@ -1,167 +1,257 @@
-"""Stretches of genome as ragged arrays of SNPs, and what sequencing and calling do to them."""
+"""Steps of observation: what sequencing, calling and filtering did to the real genome, done to simulations.
 
-from typing import NamedTuple
+Each step learns from the real file, changes simulated calls in place, and tells the user. `STEPS` gives their
+order.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 from numba import njit
 
-from .compiled import EVEN_BITS, ONE, inlined, popcount, uniform
+from .compiled import EVEN_BITS, ONE, bare_njit, inlined, pack, popcount, uniform
+from .genome_store import Genome
+from .sim_models import Values
+from .sim_regions import Regions
 
 
-class Rates(NamedTuple):
-    """The regions to simulate. Each is cut into equal cells, with constant rates within a cell."""
+class Calls(NamedTuple):
+    """Regions on their way through the steps. Positions are on the genome's axis."""
 
-    #: (regions,) bases.
-    length: np.ndarray
-    #: (regions, cells + 1) genetic position of each cell's edges, from 0.
-    morgans: np.ndarray
-    #: (regions, cells) mutations per base per generation.
-    mut: np.ndarray
+    offsets: np.ndarray
+    position: np.ndarray
+    #: (SNPs, words) a bit for each haplotype that carries the allele, and for each that was called.
+    alleles: np.ndarray
+    called: np.ndarray
+    #: (SNPs,) false once a step has dropped the SNP.
+    kept: np.ndarray
+    #: (regions, 2) where each region stands.
+    places: np.ndarray
 
 
-class Region(NamedTuple):
-    """The bases from `left` to `right` of one row of `Rates`."""
+class Step(Protocol):
+    @classmethod
+    def learn(cls, genome: Genome) -> Self | None:
+        """The step for this genome; None if it never happened there."""
 
-    left: float
-    right: float
-    morgans: np.ndarray
-    mut: np.ndarray
-    cells_per_base: float
+    def apply(self, calls: Calls, values: Values, state: np.ndarray) -> None:
+        """`values` holds the parameters, and `state` the random state."""
+
+    def describe(self, values: Values) -> str:
+        """What the simulations get, for the report; nothing if there is nothing to tell."""
 
 
 @inlined
-def morgans_at(region: Region, position: float) -> float:
-    cell = position * region.cells_per_base
-    index = min(int(cell), len(region.mut) - 1)
-    return region.morgans[index] + (cell - index) * (region.morgans[index + 1] - region.morgans[index])
+def _count(bits: np.ndarray, row: int) -> int:
+    count = 0
+    for w in range(bits.shape[1]):
+        count += popcount(bits[row, w])
+    return count
 
 
-class Mutations(NamedTuple):
-    """Room for one region's mutations: m lies at `site[m]`, in the samples whose bits are
-    `sets[carriers[m]]`."""
-
-    site: np.ndarray
-    carriers: np.ndarray
-    sets: np.ndarray
-
-
-class Regions(NamedTuple):
-    """Region r holds the SNPs `offsets[r]:offsets[r + 1]`."""
-
-    offsets: np.ndarray
-    #: (SNPs,) 0-based, sorted within a region.
-    position: np.ndarray
-    #: (SNPs, words) a bit for each haplotype.
-    alleles: np.ndarray
+@bare_njit()
+def _merge_repeats(calls: Calls, state: np.ndarray) -> None:
+    for r in range(len(calls.places)):
+        first = calls.offsets[r]
+        for row in range(first + 1, calls.offsets[r + 1]):
+            if calls.position[row] != calls.position[first]:
+                first = row
+                continue
+            calls.kept[first] &= uniform(state) < 1 / 3
+            calls.kept[row] = False
+            for w in range(calls.alleles.shape[1]):
+                calls.alleles[first, w] ^= calls.alleles[row, w]
 
 
-class Calling(NamedTuple):
-    """How the real genomes were seen. Positions are on the prepared genome's axis."""
+class FiniteSites:
+    """A second mutation at a base makes a third allele two times in three (Jukes and Cantor 1969), and the
+    site is then no biallelic SNP."""
 
-    #: (words,) a bit for each haplotype.
-    everyone: np.ndarray
-    phased: bool
-    #: (intervals, 2) callable bases.
+    @classmethod
+    def learn(cls, genome: Genome) -> Self:
+        return cls()
+
+    def apply(self, calls: Calls, values: Values, state: np.ndarray) -> None:
+        _merge_repeats(calls, state)
+
+    def describe(self, values: Values) -> str:
+        return ""
+
+
+@njit(cache=True, nogil=True)
+def _keep_inside(calls: Calls, intervals: np.ndarray) -> None:
+    for r in range(len(calls.places)):
+        i = np.searchsorted(intervals[:, 1], calls.places[r, 0], side="right")
+        for row in range(calls.offsets[r], calls.offsets[r + 1]):
+            while i < len(intervals) and intervals[i, 1] <= calls.position[row]:
+                i += 1
+            calls.kept[row] &= i < len(intervals) and intervals[i, 0] <= calls.position[row]
+
+
+@dataclass(frozen=True)
+class Holes:
+    """Bases that could not be called hold no SNP."""
+
     callable: np.ndarray
-    #: The real SNPs' positions and, if any call is missing, their (SNPs, words) missing calls.
+    share: float
+
+    @classmethod
+    def learn(cls, genome: Genome) -> Self | None:
+        share = 1 - np.diff(genome.callable).sum() / np.diff(genome.segments).sum()
+        return cls(np.array(genome.callable), share) if share and genome.masking == "mirror" else None
+
+    def apply(self, calls: Calls, values: Values, state: np.ndarray) -> None:
+        _keep_inside(calls, self.callable)
+
+    def describe(self, values: Values) -> str:
+        return f"the holes of the mask, which take {self.share:.1%} of the bases"
+
+
+@njit(cache=True, nogil=True)
+def _lose_calls(calls: Calls, real_position: np.ndarray, missing: np.ndarray) -> None:
+    for r in range(len(calls.places)):
+        real = np.searchsorted(real_position, calls.places[r, 0])
+        for row in range(calls.offsets[r], calls.offsets[r + 1]):
+            if calls.kept[row]:
+                for w in range(missing.shape[1]):
+                    calls.called[row, w] &= ~missing[real % len(missing), w]
+                real += 1
+
+
+@dataclass(frozen=True)
+class MissingCalls:
+    """A region's SNPs take, in order, the missing calls of the real SNPs where it stands."""
+
     position: np.ndarray
     missing: np.ndarray
-    min_count: int
-    min_frequency: float
+
+    @classmethod
+    def learn(cls, genome: Genome) -> Self | None:
+        return None if genome.missing is None else cls(genome.position, genome.missing)
+
+    def apply(self, calls: Calls, values: Values, state: np.ndarray) -> None:
+        _lose_calls(calls, self.position, self.missing)
+
+    def describe(self, values: Values) -> str:
+        return "the missing calls of the real SNPs"
 
 
-@njit(inline="always")
-def _to_minor(alleles: np.ndarray, row: int, called: np.ndarray, phased: bool) -> tuple[int, int]:
-    """Recode a row so that 1 is a called minor allele. Returns the minor count and the calls.
+@bare_njit()
+def fold(alleles: np.ndarray, called: np.ndarray, phased: bool) -> None:
+    """Recode real or simulated SNPs so that 1 is a called minor allele: a missing call reads as the major.
 
     Nothing of the reference or the ancestral allele may survive, or a discriminator would find it: at a
     tie the first haplotype (without phase, the first homozygote) is major. Without phase, a heterozygote
     carries the minor allele on its first haplotype.
     """
-    count = calls = 0
-    for w in range(len(called)):
-        alleles[row, w] &= called[w]
-        count += popcount(alleles[row, w])
-        calls += popcount(called[w])
-    flip = 2 * count > calls
-    if 2 * count == calls:
-        for w in range(len(called)):
-            x = alleles[row, w]
-            deciders = called[w] if phased else called[w] & EVEN_BITS & ~(x ^ (x >> ONE))
-            if deciders:
-                flip = (x & deciders & (~deciders + ONE)) != 0
-                break
-    for w in range(len(called)):
-        x = alleles[row, w] ^ called[w] if flip else alleles[row, w]
-        if not phased:
-            x = ((x | (x >> ONE)) & EVEN_BITS) | ((x & (x >> ONE) & EVEN_BITS) << ONE)
-        alleles[row, w] = x
-    return min(count, calls - count), calls
+    words = alleles.shape[1]
+    for row in range(len(alleles)):
+        for w in range(words):
+            alleles[row, w] &= called[row, w]
+        count, calls = _count(alleles, row), _count(called, row)
+        flip = 2 * count > calls
+        if 2 * count == calls:
+            for w in range(words):
+                x = alleles[row, w]
+                deciders = called[row, w] if phased else called[row, w] & EVEN_BITS & ~(x ^ (x >> ONE))
+                if deciders:
+                    flip = (x & deciders & (~deciders + ONE)) != 0
+                    break
+        for w in range(words):
+            x = alleles[row, w] ^ called[row, w] if flip else alleles[row, w]
+            if not phased:
+                x = ((x | (x >> ONE)) & EVEN_BITS) | ((x & (x >> ONE) & EVEN_BITS) << ONE)
+            alleles[row, w] = x
 
 
-@njit(cache=True, nogil=True)
-def read_real(calling: Calling, alleles: np.ndarray, first: np.ndarray, stop: np.ndarray) -> Regions:
-    """The real SNPs `first[r]:stop[r]` of each region, recoded as simulated ones are."""
-    offsets = np.zeros(len(first) + 1, np.int64)
-    offsets[1:] = np.cumsum(stop - first)
-    position, out = np.empty(offsets[-1], np.int64), np.empty((offsets[-1], alleles.shape[1]), np.uint64)
-    called = calling.everyone.copy()
-    for r in range(len(first)):
-        for source in range(first[r], stop[r]):
-            row = offsets[r] + source - first[r]
-            position[row] = calling.position[source]
-            for w in range(len(called)):
-                out[row, w] = alleles[source, w]
-                if len(calling.missing):
-                    called[w] = calling.everyone[w] & ~calling.missing[source, w]
-            _to_minor(out, row, called, calling.phased)
-    return Regions(offsets, position, out)
+@dataclass(frozen=True)
+class Folding:
+    """See `fold`. The steps after this one see minor alleles."""
+
+    phased: bool
+
+    @classmethod
+    def learn(cls, genome: Genome) -> Self:
+        return cls(genome.phased)
+
+    def apply(self, calls: Calls, values: Values, state: np.ndarray) -> None:
+        fold(calls.alleles, calls.called, self.phased)
+
+    def describe(self, values: Values) -> str:
+        return "" if self.phased else "no phase"
 
 
-@njit(cache=True, nogil=True)
+@bare_njit()
+def _keep_common(calls: Calls, min_count: int, min_frequency: float) -> None:
+    for row in range(len(calls.kept)):
+        count = _count(calls.alleles, row)
+        calls.kept[row] &= count >= min_count and count >= min_frequency * _count(calls.called, row) - 1e-9
+
+
+@dataclass(frozen=True)
+class FrequencyFloor:
+    """SNPs that are rarer than any in the file are dropped, as are sites that no longer segregate."""
+
+    min_count: int
+    min_frequency: float
+
+    @classmethod
+    def learn(cls, genome: Genome) -> Self:
+        return cls(int(genome.min_count), float(genome.min_frequency))
+
+    def apply(self, calls: Calls, values: Values, state: np.ndarray) -> None:
+        _keep_common(calls, self.min_count, self.min_frequency)
+
+    def describe(self, values: Values) -> str:
+        if self.min_frequency:
+            return f"no minor allele below a frequency of {self.min_frequency:.3g}"
+        return f"no minor allele below a count of {self.min_count}" if self.min_count > 1 else ""
+
+
+@bare_njit()
+def _lose_singletons(calls: Calls, share: float, state: np.ndarray) -> None:
+    for row in range(len(calls.kept)):
+        if calls.kept[row] and _count(calls.alleles, row) == 1:
+            calls.kept[row] = uniform(state) >= share
+
+
+class SingletonLoss:
+    """Callers miss the share `singleton_loss` of the alleles that one haplotype carries."""
+
+    @classmethod
+    def learn(cls, genome: Genome) -> Self:
+        return cls()
+
+    def apply(self, calls: Calls, values: Values, state: np.ndarray) -> None:
+        if values["singleton_loss"]:
+            _lose_singletons(calls, float(values["singleton_loss"]), state)
+
+    def describe(self, values: Values) -> str:
+        return (
+            f"the loss of {values['singleton_loss']:.0%} of the singletons"
+            if values["singleton_loss"]
+            else ""
+        )
+
+
+STEPS: tuple[type[Step], ...] = (FiniteSites, Holes, MissingCalls, Folding, FrequencyFloor, SingletonLoss)
+
+
 def observe(
-    calling: Calling, raw: Regions, start: np.ndarray, singleton_loss: float, state: np.ndarray
+    steps: Sequence[Step],
+    raw: Regions,
+    places: np.ndarray,
+    haplotypes: int,
+    values: Values,
+    state: np.ndarray,
 ) -> Regions:
-    """Treat simulated regions, in place, as if each had been called at `start` in the real genome.
-
-    They take the holes of the mask there, the missing calls of the real SNPs there, the loss of phase and
-    the frequency filter. A missing call reads as the major allele, in real and simulated data alike.
-    """
-    offsets, position, alleles = raw
-    kept_offsets = np.zeros_like(offsets)
-    called = calling.everyone.copy()
-    callable_ends = calling.callable[:, 1]
-    kept = 0
-    for r in range(len(start)):
-        interval = np.searchsorted(callable_ends, start[r], side="right")
-        pattern = np.searchsorted(calling.position, start[r]) if len(calling.missing) else 0
-        row = offsets[r]
-        while row < offsets[r + 1]:
-            site, biallelic = position[row], True
-            for w in range(len(called)):
-                alleles[kept, w] = alleles[row, w]
-            row += 1
-            # A second mutation at a base makes a third allele two times in three (Jukes and Cantor).
-            while row < offsets[r + 1] and position[row] == site:
-                biallelic &= uniform(state) < 1 / 3
-                for w in range(len(called)):
-                    alleles[kept, w] ^= alleles[row, w]
-                row += 1
-            site += start[r]
-            while interval < len(callable_ends) and callable_ends[interval] <= site:
-                interval += 1
-            if not biallelic or interval == len(callable_ends) or site < calling.callable[interval, 0]:
-                continue
-            if len(calling.missing):
-                for w in range(len(called)):
-                    called[w] = calling.everyone[w] & ~calling.missing[pattern % len(calling.missing), w]
-                pattern += 1
-            count, calls = _to_minor(alleles, kept, called, calling.phased)
-            if count < calling.min_count or count < calling.min_frequency * calls - 1e-9:
-                continue
-            if count == 1 and singleton_loss > 0 and uniform(state) < singleton_loss:
-                continue
-            position[kept] = site
-            kept += 1
-        kept_offsets[r + 1] = kept
-    return Regions(kept_offsets, position[:kept], alleles[:kept])
+    """Treat simulated regions as if each had been called at its place in the real genome."""
+    position = raw.position + np.repeat(places[:, 0], np.diff(raw.offsets))
+    called = np.tile(pack(np.ones(haplotypes)), (len(position), 1))
+    calls = Calls(raw.offsets, position, raw.alleles, called, np.ones(len(position), bool), places.copy())
+    for step in steps:
+        step.apply(calls, values, state)
+    rows = np.flatnonzero(calls.kept)
+    return Regions(np.searchsorted(rows, raw.offsets), position[rows], raw.alleles.take(rows, axis=0))

@@ -12,7 +12,7 @@ import numpy as np
 
 from .compiled import ONE, bare_njit, exponential, inlined, uniform
 from .sim_history import FULL, LONGEST_TIME, STUCK, History
-from .sim_observe import Mutations, Region, morgans_at
+from .sim_regions import Mutations, Region, morgans_at
 
 #: Node 0 stands for no node, and sample h is node h + 1. A node that has left the tree has the parent _GONE.
 _NONE, _GONE = 0, -1

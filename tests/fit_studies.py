@@ -4,9 +4,10 @@ import tempfile
 import time
 
 import numpy as np
+from genomes import training_of
 
 from popgen.compute import using_threads
-from popgen.fit_features import Tiling
+from popgen.fit_features import Evidence, Tiling
 from popgen.fit_match import match
 from popgen.fit_setup import set_up
 from popgen.fit_spec import FitSpec
@@ -26,9 +27,16 @@ def estimate(document, cache):
         using_threads(None),
     ):
         setup = set_up(spec, cache)
-        started, tiling = time.process_time(), Tiling.of(setup.generator.layout)
-        result, _ = match(run, spec, setup.generator, setup.space, tiling, tiling.real_sums(), "cpu")
-    return result | {"cpu_seconds": time.process_time() - started}, setup
+        started, evidence = time.process_time(), Evidence(Tiling.of(setup.generator.layout))
+        matched = match(run, spec.match, training_of(spec), setup.generator, setup.space, evidence)
+    return {
+        "parameters": {name: one.written() for name, one in matched.estimates.items()},
+        "correlation": np.corrcoef(matched.posterior.draws.T),
+        "converged": matched.converged,
+        "match": matched.account,
+        "notes": matched.notes,
+        "cpu_seconds": time.process_time() - started,
+    }, setup
 
 
 def errors(estimates, truth):

@@ -7,6 +7,7 @@ import numpy as np
 from popgen.compiled import unpack
 from popgen.fit_setup import set_up
 from popgen.fit_spec import FitSpec
+from popgen.gan_training import Training
 from popgen.gan_windows import WindowSource
 from popgen.spec import load_spec
 
@@ -16,6 +17,10 @@ def study(cache, model="im", haplotypes=(20, 14), bases=1e6, truth=None, **keys)
     size = {"haplotypes": list(haplotypes), "bases": bases, "contig_bases": 5e5}
     spec = load_spec(FitSpec, {"model": model, "simulate": truth or {}, "study": size} | keys)
     return spec, set_up(spec, cache)
+
+
+def training_of(spec):
+    return Training(spec.network, "cpu", spec.S, spec.evaluation_windows)
 
 
 def source_of(generator, snps=36):

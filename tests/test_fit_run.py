@@ -9,14 +9,15 @@ import demes
 import numpy as np
 import pytest
 from fit_studies import estimate
-from genomes import contigs_of, study, write_panel, write_vcf
+from genomes import contigs_of, study, training_of, write_panel, write_vcf
 
 import popgen
-from popgen import fit_run, gan_anneal
-from popgen.fit_estimator import summarise
+from popgen import fit_steps, gan_anneal
+from popgen.fit_estimator import estimates_from
 from popgen.fit_report import summary_lines
-from popgen.fit_verdict import verdict
+from popgen.fit_verdict import Verdict
 from popgen.gan_anneal import Annealer, select
+from popgen.gan_training import Accuracy
 from popgen.runs import Run
 from popgen.sim_models import Parameter, Space
 
@@ -87,16 +88,16 @@ def test_matching_finds_the_truth_and_says_when_it_was_cut_short(tmp_path):
 def test_a_ridge_and_a_bound_get_no_tight_interval(tmp_path):
     ridge = estimate(TINY | {"infer": ["Ne", "mut", "reco"]}, tmp_path)[0]
     assert {ridge["parameters"][name]["status"] for name in ("Ne", "mut", "reco")} == {"unidentified"}
-    assert ridge["correlation"]["matrix"][0][1] < -0.95
+    assert ridge["correlation"][0][1] < -0.95
     pressed = estimate(TINY | {"ranges": {"Ne": [1000, 5000]}}, tmp_path)[0]["parameters"]["Ne"]
     assert pressed["status"] == "at_bound" and pressed["low"] < 3500 and pressed["high"] == 5000
 
 
 def test_intervals_are_quantiles_on_the_parameters_scale():
     space = Space({"x": Parameter(range=(1, 1e10), scale="log")}, {})
-    found = summarise(space, np.array([0.5]), np.random.default_rng(0).normal(0.5, 0.1 / 1.96, (50_000, 1)))[
-        "x"
-    ]
+    found = estimates_from(
+        space, np.array([0.5]), np.random.default_rng(0).normal(0.5, 0.1 / 1.96, (50_000, 1))
+    )["x"].written()
     assert np.log10([found["low"], found["estimate"], found["high"]]) == pytest.approx([4, 5, 6], abs=0.03)
 
 
@@ -106,7 +107,7 @@ def test_intervals_are_quantiles_on_the_parameters_scale():
 def test_an_interval_that_ends_on_a_limit_is_flagged(low, caution):
     draws = np.random.default_rng(0).normal(0.1, 0.05, (5000, 1))
     space = Space({"x": Parameter(range=(low, 100))}, {})
-    entry = summarise(space, np.array([0.1]), draws[draws[:, 0] > 0])["x"] | {"range": (low, 100), "unit": ""}
+    entry = estimates_from(space, np.array([0.1]), draws[draws[:, 0] > 0])["x"].written()
     assert (entry["low"], entry["status"]) == (low, "one_sided")
     assert summary_lines({"parameters": {"x": entry}, "verdict": {"text": ""}})[0].endswith(caution)
 
@@ -116,7 +117,7 @@ def test_a_failure_after_the_estimates_does_not_cost_them(step, tmp_path, monkey
     def fail(*_):
         raise MemoryError("no room")
 
-    monkeypatch.setattr(fit_run, step, fail)
+    monkeypatch.setattr(fit_steps, step, fail)
     result = popgen.fit(
         TINY | {"infer": ["Ne"], "match": {"effort": 0.1, "verdict_batches": 1}}, out=tmp_path
     )
@@ -138,7 +139,7 @@ graph: {demes: [{name: a, epochs: [{start_size: N, end_time: T1}, {end_time: T2}
 
 
 def test_learned_features_join_the_match(tmp_path, monkeypatch):
-    monkeypatch.setattr("popgen.fit_learned._BATCHES", 20)
+    monkeypatch.setattr("popgen.fit_families._LEARNING_BATCHES", 20)
     result, _ = estimate(TINY | {"match": {"effort": 0.3, "features": ["learned"]}}, tmp_path)
     assert result["match"]["features"] == 2 + 3
     assert result["parameters"]["Ne"]["estimate"] == pytest.approx(7000, rel=0.15)
@@ -157,16 +158,16 @@ def test_annealing_moves_one_parameter_at_a_time_toward_the_truth(tmp_path):
         anneal=schedule,
     )
     rng = np.random.default_rng(0)
-    annealer = Annealer(spec, setup.generator, setup.space, "cpu", rng)
+    annealer = Annealer(spec.anneal, training_of(spec), setup.generator, setup.space, rng)
     annealer._train(start := {"Ne": 1500, "singleton_loss": 0.8}, 200, rng)
     annealer.start(start, rng)
     for _ in range(25):
         annealer.iterate(rng)
     path = np.array(
-        [list(start.values()), *(list(step["parameters"].values()) for step in annealer.state["trace"])]
+        [list(start.values()), *(list(step["parameters"].values()) for step in annealer.chain.trace)]
     )
     assert (np.diff(path, axis=0) != 0).sum(axis=1).tolist() == [
-        step["accepted"] for step in annealer.state["trace"]
+        step["accepted"] for step in annealer.chain.trace
     ]
     assert path[-1, 0] > 4000
 
@@ -182,9 +183,9 @@ def test_annealing_moves_one_parameter_at_a_time_toward_the_truth(tmp_path):
 )
 def test_a_verdict_passes_only_what_it_had_the_power_to_reject(fitted, power, status):
     def accuracy(low, high):
-        return {"estimate": (low + high) / 2, "low": low, "high": high}
+        return Accuracy((low + high) / 2, low, high)
 
-    assert verdict(accuracy(*fitted), accuracy(power - 0.04, power + 0.04), [])["status"] == status
+    assert Verdict([], accuracy(*fitted), accuracy(power - 0.04, power + 0.04)).status == status
 
 
 def test_selection_drops_degenerate_runs():

@@ -5,10 +5,17 @@ import pytest
 from genomes import source_of, study
 
 from popgen.compiled import EVEN_BITS, ONE, pack, unpack
-from popgen.gan_network import Architecture, new_discriminator
+from popgen.gan_network import Architecture
 from popgen.gan_numba import CompiledDiscriminator
 from popgen.gan_spec import NetworkSettings
+from popgen.gan_training import new_discriminator
 from popgen.gan_windows import Windows
+
+
+def compiled_gradient(network, windows, labels):
+    """Of the loss without dropout, ordered as the weights."""
+    network._run(windows, labels, None)
+    return network._slopes.sum(axis=0) * 2 / labels.size
 
 
 def random_windows(shape, count, rng):
@@ -57,7 +64,7 @@ def test_fast_paths_have_the_outputs_and_gradients_of_the_plain_network(shape):
     compiled = CompiledDiscriminator(shape, NetworkSettings(entropy=0.2), weights)
     for fast_logits, fast_slopes in (
         keras_pass(shape, weights, windows, labels, distinct=True),
-        (compiled.logits(windows), compiled.gradient(windows, labels)),
+        (compiled.logits(windows), compiled_gradient(compiled, windows, labels)),
     ):
         np.testing.assert_allclose(fast_logits, logits, rtol=1e-3, atol=1e-4)
         for fast, plain in zip(shape.split(fast_slopes), shape.split(slopes), strict=True):

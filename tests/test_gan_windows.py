@@ -9,7 +9,8 @@ from genomes import contigs_of, source_of, study, uneven_missingness, write_hole
 
 from popgen.compiled import pack, unpack
 from popgen.compute import using_threads
-from popgen.fit_features import COMMON, Evidence, Tiling
+from popgen.fit_families import COMMON
+from popgen.fit_features import Evidence, Tiling
 from popgen.fit_scorecard import predict
 from popgen.fit_setup import set_up
 from popgen.fit_spec import FitSpec
@@ -23,8 +24,8 @@ from popgen.gan_statistics import (
     tajimas_d,
 )
 from popgen.gan_windows import WindowSource, cut
-from popgen.sim_observe import Regions
-from popgen.sim_rates import GeneticMap
+from popgen.sim_generator import Layout
+from popgen.sim_regions import GeneticMap, Regions
 from popgen.spec import load_spec
 
 
@@ -35,7 +36,9 @@ def clean(tmp_path_factory):
 
 def generator_for(tmp_path, contigs, vcf=None, **data):
     data["vcf"] = write_vcf(tmp_path / "calls.vcf", contigs, **(vcf or {}))
-    return set_up(load_spec(FitSpec, {"model": "const", "data": data}), tmp_path).generator
+    return set_up(
+        load_spec(FitSpec, {"model": "const", "data": data, "fixed": {"mut": 1.25e-8}}), tmp_path
+    ).generator
 
 
 def test_a_short_window_is_centred_and_its_first_distance_is_zero():
@@ -116,10 +119,10 @@ def test_what_happened_to_the_real_data_happens_to_the_simulations(clean, tmp_pa
     else:
         generator = generator_for(tmp_path, contigs, {"ploidy": 1})
     tiling = Tiling.of(generator.layout)
-    evidence = Evidence(tiling, tiling.candidates, tiling.real_sums())
+    evidence = Evidence(tiling)
 
     def worst(values):
-        predicted = predict(generator, generator.scenario(values), tiling, evidence.features, rng)
+        predicted = predict(generator, generator.scenario(values), evidence, rng)
         return max(
             abs(predicted.mean - evidence.features.observed)
             / np.sqrt(np.diag(evidence.covariance + predicted.noise))
@@ -140,8 +143,9 @@ def test_the_papers_rule_keeps_half_callable_windows(clean, tmp_path):
 
 @pytest.mark.parametrize("phased", [True, False])
 def test_tile_sums_against_a_plain_count(tmp_path, phased):
-    layout = study(tmp_path, "im", [70, 30], 2e5)[1].generator.layout
-    layout.genome.phased, layout.calling = phased, layout.calling._replace(phased=phased)
+    genome = study(tmp_path, "im", [70, 30], 2e5)[1].generator.layout.genome
+    object.__setattr__(genome, "phased", phased)
+    layout = Layout(genome)
     tiling = Tiling.of(layout)
     tile = tiling.tiles[1:2]
     regions = layout.read_tiles(tile)
@@ -153,14 +157,14 @@ def test_tile_sums_against_a_plain_count(tmp_path, phased):
         for i, j in itertools.combinations(common, 2):
             x, y = rows[i], rows[j]
             four = (x > y).any() and (y > x).any() and (x + y > top).any() and (x + y < top).any()
-            b = np.searchsorted(tiling.scheme.edges, regions.position[j] - regions.position[i], "right")
+            b = np.searchsorted(tiling.families[-1].edges, regions.position[j] - regions.position[i], "right")
             expected[p, b] += 1, np.corrcoef(x, y)[0, 1] ** 2, four
     sums = tiling.sums(regions, tile)[0]
-    np.testing.assert_allclose(sums[tiling.scheme.linkage :], expected.ravel())
-    column = {feature.name: feature.numerator for feature in tiling.candidates}
+    np.testing.assert_allclose(sums[-expected.size :], expected.ravel())
+    column = {name: i for i, name in enumerate(tiling.columns)}
     private = (bits[:, :70].sum(axis=1) == 1) & (bits[:, 70:].sum(axis=1) == 0)
     assert sums[column["share of SNPs with minor count 1 in pop1 and 0 in pop2"]] == private.sum() > 0
-    assert sums[1] == sums[3 : tiling.scheme.linkage].sum() == len(bits)
+    assert sums[1] == sums[3 : -expected.size].sum() == len(bits)
 
 
 def test_statistics_against_scikit_allel():

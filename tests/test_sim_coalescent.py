@@ -15,8 +15,7 @@ from popgen.compiled import new_state
 from popgen.gan_statistics import allele_counts
 from popgen.sim_history import tabulate
 from popgen.sim_models import ImpossibleHistory
-from popgen.sim_observe import Rates
-from popgen.sim_rates import draw_rates
+from popgen.sim_regions import Rates, draw_rates
 
 EVERYTHING = demes.loads("""
 time_units: generations

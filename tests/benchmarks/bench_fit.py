@@ -28,6 +28,7 @@ def iterations_here(engine, count, cache):
     from popgen.fit_setup import set_up
     from popgen.fit_spec import FitSpec
     from popgen.gan_anneal import Annealer
+    from popgen.gan_training import Training
     from popgen.spec import load_spec
 
     spec = load_spec(FitSpec, SPEC, {"method": "anneal"} | ENGINES[engine])
@@ -35,11 +36,17 @@ def iterations_here(engine, count, cache):
     with using_threads(None):
         setup = set_up(spec, Path(cache))
         truth = {name: setup.truth[name] for name in setup.space.free}
-        annealer = Annealer(spec, setup.generator, setup.space, "cpu", rng)
+        annealer = Annealer(
+            spec.anneal,
+            Training(spec.network, "cpu", spec.S, spec.evaluation_windows),
+            setup.generator,
+            setup.space,
+            rng,
+        )
         annealer.start(truth, rng)
         annealer._train(truth, 3, rng)  # compiles
         for _ in range(int(count)):
-            annealer.state |= {"current": truth, "loss": math.inf}
+            annealer.chain.current, annealer.chain.loss = truth, math.inf
             started = time.perf_counter()
             annealer.iterate(rng)
             seconds.append(time.perf_counter() - started)

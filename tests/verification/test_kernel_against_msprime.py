@@ -6,15 +6,15 @@ import demes
 import msprime
 import numpy as np
 import pytest
-from genomes import source_of, study
+from genomes import source_of, study, training_of
 
 from popgen import sim_coalescent, sim_msprime
 from popgen.compiled import new_state, unpack
 from popgen.compute import using_threads
-from popgen.fit_verdict import discriminate, resized
+from popgen.fit_verdict import discriminate
 from popgen.gan_statistics import allele_counts, hudson_fst, window_statistics
 from popgen.sim_history import tabulate
-from popgen.sim_observe import Rates
+from popgen.sim_regions import Rates
 
 WINDOWS = 100_000
 #: The largest relative difference allowed in each mean. With 100 Mb, noise alone reaches it.
@@ -61,8 +61,10 @@ def test_the_engines_agree(model, sizes, tmp_path):
             means(source.simulated(scenario, WINDOWS, rng), sizes),
         )
         worst = {name: float(np.abs(kernel[name] / reference[name] - 1).max()) for name in reference}
-        same = discriminate(spec, generator, scenario, "cpu", rng)[0]["estimate"]
-        larger = discriminate(spec, generator, resized(generator, scenario, 1.3), "cpu", rng)[0]["estimate"]
+        same = discriminate(training_of(spec), 300, generator, scenario, rng)[0].estimate
+        larger = discriminate(training_of(spec), 300, generator, generator.resized(scenario, 1.3), rng)[
+            0
+        ].estimate
     print(
         model,
         {name: f"{gap:.1%}" for name, gap in worst.items()},

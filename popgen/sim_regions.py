@@ -1,14 +1,64 @@
-"""Mutation and recombination rates along simulated regions."""
+"""Regions of a genome: the rates that go into a simulation, and the SNPs that come out."""
 
 from dataclasses import dataclass
-from typing import Literal, Self
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
+from .compiled import inlined
 from .genome_maps import contig_key
 from .genome_store import Genome
 from .sim_models import Values
-from .sim_observe import Rates
+
+#: A map is used in place if it covers this share of the data.
+_COVERED = 0.9
+
+
+class Rates(NamedTuple):
+    """The regions to simulate. Each is cut into equal cells, with constant rates within a cell."""
+
+    #: (regions,) bases.
+    length: np.ndarray
+    #: (regions, cells + 1) genetic position of each cell's edges, from 0.
+    morgans: np.ndarray
+    #: (regions, cells) mutations per base per generation.
+    mut: np.ndarray
+
+
+class Region(NamedTuple):
+    """The bases from `left` to `right` of one row of `Rates`."""
+
+    left: float
+    right: float
+    morgans: np.ndarray
+    mut: np.ndarray
+    cells_per_base: float
+
+
+@inlined
+def morgans_at(region: Region, position: float) -> float:
+    cell = position * region.cells_per_base
+    index = min(int(cell), len(region.mut) - 1)
+    return region.morgans[index] + (cell - index) * (region.morgans[index + 1] - region.morgans[index])
+
+
+class Mutations(NamedTuple):
+    """Room for one region's mutations: m lies at `site[m]`, in the samples whose bits are
+    `sets[carriers[m]]`."""
+
+    site: np.ndarray
+    carriers: np.ndarray
+    sets: np.ndarray
+
+
+class Regions(NamedTuple):
+    """Region r holds the SNPs `offsets[r]:offsets[r + 1]`."""
+
+    offsets: np.ndarray
+    #: (SNPs,) 0-based, sorted within a region.
+    position: np.ndarray
+    #: (SNPs, words) a bit for each haplotype.
+    alleles: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -42,7 +92,7 @@ class GeneticMap:
             covered += mapped.sum()
             positions.append(edges - origin + start)
             steps += [[0.0], np.diff(np.interp(edges, at, morgans)) + (np.diff(edges) - mapped) * mean_rate]
-        if covered < 0.9 * np.diff(genome.segments).sum():
+        if covered < _COVERED * np.diff(genome.segments).sum():
             return cls.joined(list(maps.values()), "stretch")
         return cls(np.concatenate(positions).astype(float), np.cumsum(np.concatenate(steps)), "local")
 

@@ -1,0 +1,105 @@
+"""`popgen check` of a fit: what the data holds, and the run time from a short trial of the generator."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .compute import choose_device, thread_count
+from .fit_design import Effort
+from .fit_features import Evidence, Tiling
+from .fit_setup import set_up
+from .fit_spec import FitSpec
+from .gan_statistics import simulated_tiles
+from .gan_windows import TooFewWindows, WindowSource, region_bases
+from .sim_generator import Generator, Scenario
+from .sim_models import Space
+from .storage import plain
+
+_TRIAL_SECONDS = 0.05
+#: Seconds on the machine where sorting a million numbers, the measure of another's speed, takes _SORT:
+#: start-up and the report; a design point's history and regression; the network on one SNP, scored and in
+#: training.
+_SORT, _FIXED, _POINT, _SCORED, _TRAINED = 0.08, 5.0, 1.5e-3, 0.6e-6, 2e-6
+#: The usual share of the annealer's iterations that is accepted, and its usual number of pre-training sets.
+_ACCEPTED, _PRETRAINING_SETS = 0.7, 2
+
+
+def _seconds_each(work: Callable[[int], object]) -> float:
+    """The CPU time for one item, from batches that double until they take long enough to measure."""
+    work(1)
+    for count in (2**power for power in range(1, 10)):
+        started = time.thread_time()
+        work(count)
+        if (spent := time.thread_time() - started) > _TRIAL_SECONDS:
+            break
+    return spent / count
+
+
+def _at_real_density(generator: Generator, space: Space, rng: np.random.Generator) -> Scenario:
+    """The default history, resized until it has the data's SNPs, which the cost of a simulation follows."""
+    scenario = generator.scenario(generator.model.defaults() | space.fixed)
+    for _ in range(3):
+        density = generator.snp_densities(scenario, 20, rng).mean() * generator.layout.spacing
+        scenario = generator.resized(scenario, 1 / np.clip(density, 0.01, 100))
+    return scenario
+
+
+def expected_seconds(spec: FitSpec, generator: Generator, space: Space, evidence: Evidence) -> float:
+    """On the threads in use, once the compiled code is cached."""
+    rng, layout, tiling = np.random.default_rng(0), generator.layout, evidence.tiling
+    scenario, numbers = _at_real_density(generator, space, rng), rng.random(10**6)
+    started = time.thread_time()
+    numbers.sort(kind="stable")
+    slowness = (time.thread_time() - started) / _SORT
+
+    def simulate(places: np.ndarray) -> None:
+        tiling.sums(generator.regions(scenario, places, rng), places)
+
+    tile, window, work = _seconds_each(lambda count: simulate(tiling.draw(count, rng))), 0.0, 0.0
+    with suppress(TooFewWindows):
+        source = WindowSource(generator, spec.S, np.ones(layout.blocks, bool))
+        window = _seconds_each(lambda count: source.simulated_here(scenario, count, rng))
+        length = region_bases(layout, spec.S)
+        work = (
+            tile
+            * length
+            / tiling.length
+            * simulated_tiles(len(layout.tiles(length)), spec.evaluation_windows)
+        )
+    scored, serial = window + slowness * _SCORED * spec.S, slowness * _FIXED
+    batch = spec.network.batch * (window + 2 * slowness * _TRAINED * spec.S)
+    work += 3 * spec.evaluation_windows * scored
+    if spec.method == "match":
+        effort = Effort.of(space, evidence, spec.match.effort)
+        work += 2 * effort.expected_tiles * tile + 2 * spec.match.verdict_batches * batch
+        serial += slowness * _POINT * effort.points * 8
+    else:
+        plan = spec.anneal
+        iteration = (
+            len(space.free) * plan.proposals * spec.network.batch * scored + _ACCEPTED * plan.batches * batch
+        )
+        pretraining = min(_PRETRAINING_SETS, plan.pretrain_sets) * plan.pretrain_batches * batch
+        work += plan.runs * (plan.iterations_for(len(generator.samples)) * iteration + pretraining)
+    return serial + work / thread_count()
+
+
+def survey(spec: FitSpec, cache: Path) -> dict[str, Any]:
+    """See `popgen.check`."""
+    generator, space, _, notes, data = set_up(spec, cache)
+    if spec.device == "gpu":
+        choose_device(spec.device)
+    evidence = Evidence(Tiling.of(generator.layout))
+    if spec.method == "anneal":
+        held_out = generator.layout.held_out(spec.anneal.held_out)
+        for blocks in (held_out, ~held_out):
+            WindowSource(generator, spec.S, blocks)
+    return {
+        "data": plain({key: value for key, value in data.items() if key not in ("digest", "simulated")}),
+        "summary": [f"Model {generator.model.name}, by {spec.method}, infers {', '.join(space.free)}."],
+        "notes": notes,
+        "expected_seconds": expected_seconds(spec, generator, space, evidence),
+    }

@@ -1,0 +1,205 @@
+"""The steps of a fit, in order: estimate, judge, and write the outputs."""
+
+import logging
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import demes
+import numpy as np
+
+from .compute import choose_device, thread_count
+from .fit_export import write_generator
+from .fit_features import Evidence, Tiling
+from .fit_match import match
+from .fit_report import RESULT_FORMAT, may_be_zero, summary_lines, write_report
+from .fit_scorecard import Prediction, predict, write_scorecard
+from .fit_setup import Setup, set_up
+from .fit_spec import FitSpec
+from .fit_verdict import PERTURBATION, Verdict, discriminate, misfit_statistics
+from .gan_anneal import anneal
+from .gan_network import Architecture
+from .gan_statistics import evaluate
+from .gan_training import Training
+from .gan_windows import TooFewWindows
+from .runs import Run, dispensable
+from .sim_generator import Scenario
+from .sim_models import Estimate
+from .storage import plain, write_json
+
+log = logging.getLogger(__name__)
+
+OUTPUTS = (
+    "report.html",
+    "model.yaml",
+    "statistics.json",
+    "scorecard.h5",
+    "generator.h5",
+    "discriminator.keras",
+)
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """What either method leaves."""
+
+    estimates: dict[str, Estimate]
+    scenario: Scenario
+    #: With the blocks on which it can be scored; None if it failed.
+    prediction: Prediction | None
+    scorable: np.ndarray
+    #: A trained discriminator's shape and weights.
+    network: tuple[Architecture, np.ndarray] | None
+    #: The method's own entries in the result.
+    entries: dict[str, Any]
+    notes: list[str]
+
+
+def _scenario(setup: Setup, estimates: dict[str, Estimate]) -> Scenario:
+    return setup.generator.scenario({name: one.value for name, one in estimates.items()} | setup.space.fixed)
+
+
+def _by_matching(run: Run, spec: FitSpec, setup: Setup, training: Training, evidence: Evidence) -> Fitted:
+    generator, started = setup.generator, run.seconds
+    matched = match(run, spec.match, training, generator, setup.space, evidence)
+    seconds, scenario, posterior = (
+        run.seconds - started,
+        _scenario(setup, matched.estimates),
+        matched.posterior,
+    )
+    verdict, network, batches = (
+        Verdict(misfit_statistics(evidence, posterior.prediction)),
+        None,
+        spec.match.verdict_batches,
+    )
+    log.info("Training a fresh discriminator on the fit, and another on a known error")
+    with dispensable("The discriminator's verdict", matched.notes), suppress(TooFewWindows):
+        accuracy, trained = discriminate(training, batches, generator, scenario, run.rng(3, 0))
+        power, _ = discriminate(
+            training, batches, generator, generator.resized(scenario, PERTURBATION), run.rng(3, 1)
+        )
+        verdict, network = Verdict(verdict.misses, accuracy, power), (trained.architecture, trained.weights)
+    entries = {
+        "correlation": {
+            "names": list(matched.estimates),
+            "matrix": np.atleast_2d(np.corrcoef(posterior.draws.T)),
+        },
+        "converged": matched.converged,
+        "match": matched.account,
+        "estimation_seconds": seconds,
+        "verdict": verdict.written(),
+        "accuracy": {"held_out": verdict.accuracy and verdict.accuracy.estimate},
+    }
+    everywhere = np.ones(generator.layout.blocks, bool)
+    return Fitted(
+        matched.estimates, scenario, posterior.prediction, everywhere, network, entries, matched.notes
+    )
+
+
+def _by_annealing(run: Run, spec: FitSpec, setup: Setup, training: Training, evidence: Evidence) -> Fitted:
+    generator, started = setup.generator, run.seconds
+    estimates, architecture, weights, outcomes, selected, notes = anneal(
+        run, spec.anneal, training, generator, setup.space
+    )
+    entries = {
+        "accuracy": outcomes[selected]["accuracy"],
+        "anneal": {"iterations": len(outcomes[selected]["trace"]), "selected": selected, "runs": outcomes},
+        "estimation_seconds": run.seconds - started,
+    }
+    scenario, prediction = _scenario(setup, estimates), None
+    with dispensable("The scorecard", notes):
+        prediction = predict(generator, scenario, evidence, run.rng(4))
+    held_out = generator.layout.held_out(spec.anneal.held_out)
+    return Fitted(estimates, scenario, prediction, held_out, (architecture, weights), entries, notes)
+
+
+def _status_notes(parameters: dict[str, dict[str, Any]], setup: Setup) -> list[str]:
+    notes = []
+    if loose := [name for name, entry in parameters.items() if entry["status"] == "unidentified"]:
+        notes.append(f"The data does not identify {', '.join(loose)}: much of the range fits about as well.")
+    if "reco" in parameters and "reco_spread" not in parameters and not setup.truth:
+        notes.append(
+            "`reco` is the even rate that best explains the linkage. Where recombination has hotspots, it "
+            "lies well below a genetic map's mean; give a map, or infer `reco_spread` too."
+        )
+    for name, entry in parameters.items():
+        low, high = setup.space.free[name].range
+        if entry["status"] == "one_sided" and not may_be_zero(entry):
+            notes.append(
+                f"The interval of {name} ends where its range does, {low:g} to {high:g}, so the data may "
+                f"allow values beyond. Widen it under `ranges`."
+            )
+        elif entry["status"] == "at_bound" and not may_be_zero(entry):
+            cure = (
+                "If parts of the genome were not sequenced, give `data.callable`"
+                if name == "mut_spread"
+                else "Widen it under `ranges`"
+            )
+            notes.append(
+                f"{name} sits on a bound of its range, {low:g} to {high:g}, and the other estimates depend "
+                f"on that bound. {cure}, or try another model."
+            )
+    return notes
+
+
+def _result(spec: FitSpec, setup: Setup, fitted: Fitted, device: str) -> dict[str, Any]:
+    generator, parameters = setup.generator, {name: one.written() for name, one in fitted.estimates.items()}
+    result = {
+        "format": RESULT_FORMAT,
+        "label": spec.label,
+        "model": generator.model.name,
+        "method": spec.method,
+        "parameters": parameters,
+        **fitted.entries,
+        "fixed": {
+            name: value
+            for name, value in setup.space.fixed.items()
+            if not (generator.genetic_map and name == "reco")
+        },
+        "truth": setup.truth,
+        "data": setup.data,
+        "observation": [
+            text for step in generator.layout.steps if (text := step.describe(fitted.scenario.values))
+        ],
+        "engine": generator.engine,
+        "device": device,
+        "notes": fitted.notes + _status_notes(parameters, setup) + setup.notes,
+    }
+    return plain(result | {"summary": summary_lines(result)})
+
+
+def carry_out(run: Run, spec: FitSpec) -> dict[str, Any]:
+    """Returns the result, less what `Run.finish` adds."""
+    setup, device = set_up(spec, run.cache), choose_device(spec.device)
+    generator, layout = setup.generator, setup.generator.layout
+    log.info(
+        f"{layout.snps:,} SNPs of {layout.haplotypes} haplotypes; networks on the {device.upper()}; "
+        f"{thread_count()} threads"
+    )
+    training, evidence = (
+        Training(spec.network, device, spec.S, spec.evaluation_windows),
+        Evidence(Tiling.of(layout)),
+    )
+    fitted = (_by_matching if spec.method == "match" else _by_annealing)(run, spec, setup, training, evidence)
+    result = _result(spec, setup, fitted, device)
+
+    log.info("Writing the report")
+    scenario, statistics, notes = fitted.scenario, None, result["notes"]
+    with run.output("model.yaml") as path:
+        demes.dump(scenario.graph, path)
+    with run.output("generator.h5") as path:
+        write_generator(path, generator, scenario)
+    if fitted.prediction:
+        with run.output("scorecard.h5") as path:
+            write_scorecard(path, evidence, fitted.prediction, fitted.scorable)
+    with dispensable("The table of statistics", notes), suppress(TooFewWindows):
+        statistics = plain(evaluate(generator, scenario, spec.S, spec.evaluation_windows, run.rng(5)))
+        write_json(run.staged("statistics.json"), statistics)
+    if fitted.network:
+        with dispensable("The discriminator's file", notes), run.output("discriminator.keras") as path:
+            from .gan_keras import save_network
+
+            save_network(*fitted.network, path)
+    with dispensable("The report", notes), run.output("report.html") as path:
+        write_report(path, result | {"provenance": run.provenance()}, statistics, scenario.graph)
+    return result
