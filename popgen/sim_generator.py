@@ -29,6 +29,8 @@ class Layout:
         #: The bases at which real and simulated SNPs can be seen.
         self.visible = self.mask if genome.masking == "mirror" else Bases(genome.segments)
         self.haplotypes = sum(genome.populations.values())
+        #: (1, words) a bit for each haplotype.
+        self.everyone = pack(np.ones((1, self.haplotypes)))
         self.snps = len(genome.position)
         #: Visible bases for each SNP.
         self.spacing = self.visible.total / self.snps
@@ -81,7 +83,7 @@ class Layout:
         rows = np.arange(offsets[-1]) + np.repeat(first - offsets[:-1], stop - first)
         alleles, called = (
             genome.alleles.take(rows, axis=0),
-            np.tile(pack(np.ones(self.haplotypes)), (len(rows), 1)),
+            self.everyone.repeat(len(rows), axis=0),
         )
         if genome.missing is not None:
             called &= ~genome.missing.take(rows, axis=0)
@@ -151,4 +153,4 @@ class Generator:
             from . import sim_msprime
 
             raw = sim_msprime.simulate_regions(scenario.graph, self.samples, rates, rng)
-        return observe(self.layout.steps, raw, places, self.layout.haplotypes, values, new_state(rng))
+        return observe(self.layout.steps, raw, places, self.layout.everyone, values, new_state(rng))

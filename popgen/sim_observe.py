@@ -11,7 +11,7 @@ from typing import NamedTuple, Protocol, Self
 import numpy as np
 from numba import njit
 
-from .compiled import EVEN_BITS, ONE, bare_njit, inlined, pack, popcount, uniform
+from .compiled import EVEN_BITS, ONE, bare_njit, inlined, popcount, uniform
 from .genome_store import Genome
 from .sim_models import Values
 from .sim_regions import Regions
@@ -243,13 +243,13 @@ def observe(
     steps: Sequence[Step],
     raw: Regions,
     places: np.ndarray,
-    haplotypes: int,
+    everyone: np.ndarray,
     values: Values,
     state: np.ndarray,
 ) -> Regions:
     """Treat simulated regions as if each had been called at its place in the real genome."""
     position = raw.position + np.repeat(places[:, 0], np.diff(raw.offsets))
-    called = np.tile(pack(np.ones(haplotypes)), (len(position), 1))
+    called = everyone.repeat(len(position), axis=0)
     calls = Calls(raw.offsets, position, raw.alleles, called, np.ones(len(position), bool), places.copy())
     for step in steps:
         step.apply(calls, values, state)

@@ -105,7 +105,7 @@ def test_intervals_are_quantiles_on_the_parameters_scale():
     ("low", "caution"), [(0, "may be 0"), (1, "interval cut by the range")], ids=["zero", "limit"]
 )
 def test_an_interval_that_ends_on_a_limit_is_flagged(low, caution):
-    draws = np.random.default_rng(0).normal(0.1, 0.05, (5000, 1))
+    draws = np.random.default_rng(0).normal(0.08, 0.05, (5000, 1))
     space = Space({"x": Parameter(range=(low, 100))}, {})
     entry = estimates_from(space, np.array([0.1]), draws[draws[:, 0] > 0])["x"].written()
     assert (entry["low"], entry["status"]) == (low, "one_sided")
