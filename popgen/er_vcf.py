@@ -3,7 +3,7 @@
 import itertools
 import tempfile
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -121,7 +121,7 @@ class DepthVcf:
         if not (snps := _snp_bases(record.alleles)):
             self.dropped["not a SNP"] += 1
             return []
-        depths = _depths(record, wanted)
+        depths = _depths(record, wanted, tuple if self._text else _counts)
         return [(offset, depths @ has_base) for offset, has_base in snps]
 
 
@@ -155,8 +155,8 @@ def _counts(value: Any) -> Any:
     return tuple(int(count) if count not in (None, "None", ".") else None for count in listed)
 
 
-def _depths(record: Any, wanted: list[int]) -> np.ndarray:
-    """Reads by (pool, allele)."""
+def _depths(record: Any, wanted: list[int], counts: Callable[[Any], Any]) -> np.ndarray:
+    """Reads by (pool, allele). `counts` makes a tuple of a sample's value."""
     keys, alleles = record.format.keys(), len(record.alleles)
     names = next((n for n in (["RD", "AD"], ["AD"], ["RO", "AO"]) if set(n) <= set(keys)), None)
     if names is None:
@@ -167,7 +167,7 @@ def _depths(record: Any, wanted: list[int]) -> np.ndarray:
     samples, depths = record.samples, []
     for column in wanted:
         cell = samples[column]
-        reads = _counts(cell[names[0]]) + _counts(cell[names[1]]) if len(names) == 2 else _counts(cell["AD"])
+        reads = counts(cell[names[0]]) + counts(cell[names[1]]) if len(names) == 2 else counts(cell["AD"])
         if None in reads or len(reads) != alleles:
             reads = [count or 0 for count in reads]
             if not any(reads):

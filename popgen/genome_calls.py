@@ -46,7 +46,7 @@ RECORD = np.dtype(
         ("contig", "i8"),  # By `Selection.contig_number`.
         ("position", "i8"),  # From 1.
         ("end", "i8"),  # INFO/END, or 0 or less. It counts in invariant records only, as does `no_reads`.
-        ("frequency", "f8"),  # INFO/AF, or 0. Only needed if `Selection.frequencies`.
+        ("frequency", "f8"),  # INFO/AF, or 0. See `Selection.frequencies`.
         ("alleles_end", "i8"),  # Where its rows of `Records.alleles` end; REF comes first.
         ("calls_end", "i8"),  # Where its rows of `Records.calls` end.
         ("blank", "?"),  # An empty line.
@@ -88,7 +88,8 @@ class Selection(NamedTuple):
     ploidy: int
     """That which every call must have; with `inbred`, 1 or 2 will do."""
     inbred: bool = False
-    frequencies: bool = False
+    frequencies: int = 0
+    """For how many of the first wanted records of each block INFO/AF is needed."""
 
 
 class Records(NamedTuple):

@@ -271,8 +271,8 @@ def _cohort_floor(
     if haplotypes > MAX_COHORT_HAPLOTYPES:
         return 0, None
     counts, stated = [np.zeros((2, 0), np.int64)], []
-    selection = select(file, dict.fromkeys(file.samples, ploidy), contigs, ploidy)._replace(frequencies=True)
-    read = batches(file, selection, contigs, SampleStates.empty(haplotypes))
+    selection = select(file, dict.fromkeys(file.samples, ploidy), contigs, ploidy)
+    read = batches(file, selection._replace(frequencies=COHORT_SNPS), contigs, SampleStates.empty(haplotypes))
     with Spool(folder, word_count(haplotypes)) as alleles, Spool(folder, alleles.width) as missing:
         for block, entries, *_ in itertools.islice(read, COHORT_BLOCKS):
             ones = np.bitwise_count(entries.carriers).sum(axis=1, dtype=np.int64)

@@ -65,9 +65,9 @@ class Vcf(GenotypeFile):
             if stop != parser.PARSED:
                 cells = chunk[starts[line] : ends[line]].decode(errors="replace").rstrip("\r").split("\t")
                 raise PopgenError(f"{self.path}, line {number + line}: {self._mistake(stop, cells, sample)}")
-            if selection.frequencies:
-                stated = (_INFO_AF.match(chunk, start) for start in starts.tolist())
-                records["frequency"] = [float(found[1]) if found else 0 for found in stated]
+            asked = np.flatnonzero(records["contig"] >= 0)[: selection.frequencies]
+            stated = [_INFO_AF.match(chunk, start) for start in starts[asked].tolist()]
+            records["frequency"][asked] = [float(found[1]) if found else 0 for found in stated]
             number += len(ends)
             yield Records(records, text, alleles, calls, bytes_read)
 

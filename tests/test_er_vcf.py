@@ -103,3 +103,19 @@ def test_bad_records_are_refused_by_line_and_cause(vcf, capfd, record, message):
     with pytest.raises(PopgenError, match=f"line 38: {message}"):
         reads_of(vcf)
     assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize("declared", ["R,Type=Integer", "1,Type=Integer", "1,Type=String", ".,Type=String"])
+def test_a_bcf_gives_its_depths_however_its_header_declares_them(tmp_path, declared):
+    records = ["2L 1 . A T . . . AD 20,1 .", "2L 2 . A T,G . . . AD 3,0,400 1,2,."]
+    vcf = write_vcf(tmp_path / "a.vcf", records, lengths={"2L": 9})
+    line = f'##FORMAT=<ID=AD,Number={declared},Description="">'
+    vcf.write_text(vcf.read_text().replace("#CHROM", f"{line}\n#CHROM"))
+    with (
+        pysam.VariantFile(str(vcf)) as source,
+        pysam.VariantFile(str(tmp_path / "a.bcf"), "wb", header=source.header) as out,
+    ):
+        for record in source:
+            out.write(record)
+    expected = {1: [{"A": 20, "T": 1}, {}], 2: [{"A": 3, "G": 400}, {"A": 1, "T": 2}]}
+    assert reads_of(tmp_path / "a.bcf") == reads_of(vcf) == expected
