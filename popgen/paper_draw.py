@@ -12,6 +12,7 @@ from PIL import Image
 
 from . import paper_siekiera, paper_verify, paper_wang
 from .errors import PopgenError
+from .gan_spec import Anneal, published_iterations
 from .paper_plan import DRAWING_FORMAT
 from .paper_runs import DRAWN_FORMAT, Drawn, PrintedTable, Runs
 from .report import Page, literal, number, png
@@ -53,19 +54,15 @@ def _data(runs: Runs) -> tuple[str, str]:
 
 
 def _schedule(runs: Runs) -> tuple[str, str]:
-    settings, iterations = runs.result["provenance"]["spec"]["anneal"], runs.result["anneal"]["iterations"]
-    count = len(runs.results) * settings["runs"]
-    reduced = (
-        iterations < (300 if len(runs.result["data"]["populations"]) < 3 else 500)
-        or settings["batches"] < 100
-        or count < _PUBLISHED_RUNS
-    )
-    return (
-        "REDUCED SCHEDULE (the paper: K = 10, 300 iterations or 500 for three populations, 100 batches)"
-        if reduced
-        else "The published schedule",
-        f"K = {count}, {iterations} iterations, {settings['batches']} batches",
-    )
+    settings, paper = Anneal(**runs.result["provenance"]["spec"]["anneal"]), Anneal()
+    count, populations = len(runs.results) * settings.runs, len(runs.result["data"]["populations"])
+    kind = "The published schedule"
+    if settings.is_reduced(populations) or count < _PUBLISHED_RUNS:
+        kind = (
+            f"REDUCED SCHEDULE (the paper: K = {_PUBLISHED_RUNS}, {published_iterations(2)} iterations "
+            f"or {published_iterations(3)} for three populations, {paper.batches} batches)"
+        )
+    return kind, f"K = {count}, {runs.result['anneal']['iterations']} iterations, {settings.batches} batches"
 
 
 def _experiment(runs: Runs) -> tuple[str, str]:
