@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import optimize, special, stats
 
-from .compiled import pack
+from .compiled import population_bits
 from .compute import using_threads
 from .errors import PopgenError
 from .fit_setup import set_up
@@ -41,7 +41,7 @@ def joint_spectrum(genome: Genome) -> np.ndarray:
             "the frequency spectrum needs genotypes with no missing calls and no frequency filter"
         )
     sizes = list(genome.populations.values())
-    members = pack(np.repeat(np.eye(len(sizes)), sizes, axis=1))
+    members = population_bits(sizes)
     spectrum = np.zeros([size + 1 for size in sizes])
     for start in range(0, len(genome.position), _SNPS_AT_ONCE):
         rows = slice(start, start + _SNPS_AT_ONCE)
