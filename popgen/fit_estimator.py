@@ -68,7 +68,7 @@ class Summaries:
 
 
 @dataclass(frozen=True)
-class Posterior:
+class PosteriorSample:
     """Points are in the unit cube of the free parameters."""
 
     draws: np.ndarray
@@ -213,7 +213,7 @@ class Estimator:
         )
         return np.vstack([near[: round(_NARROW * points)], far[round(_NARROW * points) :]])
 
-    def posterior(self, made: Round, summaries: Summaries, rng: np.random.Generator) -> Posterior:
+    def posterior(self, made: Round, summaries: Summaries, rng: np.random.Generator) -> PosteriorSample:
         """From all the final simulations so far."""
         compress = summaries.compress
         emulator = Emulator(self.space, made.design, made.features @ compress)
@@ -251,7 +251,7 @@ class Estimator:
             self._final_design(emulator, observed, whiten, rng),
             shift(made.design, draws) < _INSIDE,
         )
-        return Posterior(draws, best, prediction, inside, float(emulator_variance.mean()), design)
+        return PosteriorSample(draws, best, prediction, inside, float(emulator_variance.mean()), design)
 
 
 def shift(design: np.ndarray, draws: np.ndarray) -> float:

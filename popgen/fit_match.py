@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from .fit_design import Effort, Round, Simulator
-from .fit_estimator import Estimator, Posterior, Summaries, estimates_from, narrowing, shift
+from .fit_estimator import Estimator, PosteriorSample, Summaries, estimates_from, narrowing, shift
 from .fit_families import Learned
 from .fit_features import Evidence
 from .fit_spec import Match
@@ -33,7 +33,7 @@ _FINAL_PASSES, _NOISE_SHARE = 4, 0.3
 @dataclass(frozen=True)
 class Matched:
     estimates: dict[str, Estimate]
-    posterior: Posterior
+    posterior: PosteriorSample
     converged: bool
     #: The entry `match` of the result.
     account: dict[str, Any]
@@ -111,7 +111,7 @@ class _Rounds:
                 self._learn(learned, design, rng)
                 learned = None
 
-    def conclude(self, summaries: Summaries) -> Posterior:
+    def conclude(self, summaries: Summaries) -> PosteriorSample:
         design, rounds = summaries.design, []
         for _ in range(_FINAL_PASSES):
             made, rng = self._simulate("final", design, self.simulator.effort.final_tiles)

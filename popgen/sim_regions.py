@@ -6,8 +6,8 @@ from typing import Literal, NamedTuple, Self
 import numpy as np
 
 from .compiled import inlined
-from .genome_maps import contig_key
 from .genome_store import Genome
+from .intervals import contig_key
 from .sim_models import Values
 
 #: A map is used in place if it covers this share of the data.
