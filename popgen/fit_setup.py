@@ -128,7 +128,7 @@ def set_up(spec: FitSpec, cache: Path) -> Setup:
         raise PopgenError(f"data.haplotypes: list them in the model's order: {', '.join(model.samples)}")
     maps = read_maps(data.genetic_map) if data and data.genetic_map else None
     if data:
-        genome = prepare_genome(data, cache)
+        genome = prepare_genome(data, cache, clean=spec.clean)
     if len(genome.position) < MIN_SNPS:
         source = data.vcf[0] if data else "simulate"
         raise PopgenError(

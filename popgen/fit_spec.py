@@ -77,6 +77,8 @@ class FitSpec(RunSpec):
     """Values of parameters that are not inferred. Others take their defaults."""
     ranges: dict[str, tuple[float, float]] = {}
     """Ranges that replace the model's, as `name: [low, high]`."""
+    clean: bool = False
+    """The data is known to be free of errors, relatives, hotspots and gene conversion: make no allowance."""
     method: Literal["match", "anneal"] = "match"
     """`anneal` is the paper's."""
     engine: Literal["kernel", "msprime"] = "kernel"

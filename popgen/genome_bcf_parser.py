@@ -1,6 +1,6 @@
 """The compiled decoder of BCF records (section 6.3 of the VCF specification) into `genome_calls.Records`.
 
-pysam hands over calls only as one Python object each, which is slower than printing them as text.
+pysam hands over calls only as one Python object each, and no arrays.
 Indices are checked, so a corrupt record raises IndexError.
 """
 

@@ -6,7 +6,6 @@ and linkage do not explain what it sees. It returns its finding in words, or Non
 
 import itertools
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +13,10 @@ import numpy as np
 from .compiled import unpack
 from .errors import PopgenError, some
 from .genome_calls import GenotypeFile, Records, SampleStates
+from .genome_reading import ChosenSamples, Reading, Source
+from .genome_segments import Extent
 from .genome_sites import Contigs, batches, select
+from .genome_snps import PAIRS, ROUNDING, STRONG_R2, Snps
 from .genome_spec import MAX_HAPLOTYPES
 from .genome_store import Spool, word_count
 from .intervals import POSITION_BITS
@@ -22,22 +24,18 @@ from .vcf import IS_BASE, NO_BASE
 
 #: With fewer SNPs than this, nothing is concluded from what they lack.
 MIN_SNPS = 200
-#: The calls (SNPs times haplotypes) that are unpacked for a test, and the pairs of SNPs that are compared.
-#: Both bound a test's time and memory, whatever the size of the genome.
-_SAMPLED_CALLS = 4_000_000
-_PAIRS = 1000
-#: Two SNPs above this r² are taken to lie on one branch of the genealogy. Pruning cuts at or below it.
-STRONG_R2 = 0.8
-#: Fewer SNPs than these say nothing of the branches that bear them, and of heterozygosity.
-MIN_SNPS_FOR_BRANCHES, MIN_SNPS_FOR_HETEROZYGOSITY = 20, 50
+#: Fewer SNPs than these say nothing of heterozygosity.
+MIN_SNPS_FOR_HETEROZYGOSITY = 50
 #: A floor is no accident if SNPs just above it lie on this many branches: some would have been below it.
 MIN_BRANCHES = 8
-#: Guards comparisons of exact ratios against rounding.
-ROUNDING = 1e-9
 #: The highest `min_frequency` that is advised; the spec allows less than a half.
 MAX_ADVISED_FREQUENCY = 0.45
 #: Inbred lines keep a few heterozygous calls. A larger share of lost calls says that they are not inbred.
 MAX_MISSING_IF_INBRED = 0.05
+
+#: Shares of the heterozygotes that random mating gives. Below the first the samples are in effect inbred
+#: lines; below the second they are more inbred than the offspring of full siblings (F = 0.25).
+INBRED_LINES, INBRED = 0.15, 0.75
 
 #: For `blurred_floor`. The parts of the genome whose scatter gives the error: enough for that, yet long.
 SPECTRUM_PARTS = 20
@@ -70,51 +68,6 @@ MIN_STATED_COPIES, MIN_STATED_RATIO = 1.5, 1.1
 STATED_BINS, MIN_BETWEEN_SHARE = (0, 1.45, 1.9), 0.3
 #: A cut at fewer expected copies than this among the chosen haplotypes removes too few SNPs to matter.
 MIN_CUT_COPIES = 0.05
-
-
-@dataclass(frozen=True)
-class Snps:
-    """The kept SNPs of a genome."""
-
-    populations: Mapping[str, int]
-    ploidy: int
-    place: np.ndarray
-    minor: np.ndarray
-    called: np.ndarray
-    alleles: Spool
-    missing: Spool
-
-    def genotypes(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For these SNPs (rows, samples): the ALT alleles of each sample, and whether it was called."""
-        haplotypes = sum(self.populations.values())
-        alleles = unpack(self.alleles.take(rows), haplotypes)
-        dosage = alleles if self.ploidy == 1 else alleles[:, ::2] + alleles[:, 1::2]
-        return dosage, unpack(self.missing.take(rows), haplotypes)[:, :: self.ploidy] == 0
-
-    def linked(self, one: np.ndarray, other: np.ndarray) -> int:
-        """How many of these pairs of SNPs have genotypes with r² above `STRONG_R2`."""
-        (x, x_made), (y, y_made) = self.genotypes(one), self.genotypes(other)
-        both = x_made & y_made
-        size = both.sum(axis=1, keepdims=True).clip(1)
-        x, y = ((z - (z * both).sum(axis=1, keepdims=True) / size) * both for z in (x, y))
-        variances = (x * x).sum(axis=1), (y * y).sum(axis=1)
-        return int(((x * y).sum(axis=1) ** 2 > STRONG_R2 * variances[0] * variances[1] + ROUNDING).sum())
-
-    def branches(self, chosen: np.ndarray) -> float:
-        """About how many branches of the genealogy bear the `chosen` SNPs, judged from random pairs of them.
-
-        After a crash in size a few branches bear most SNPs over megabases, and the spectrum is all accident.
-        """
-        rows = np.flatnonzero(chosen)
-        if len(rows) < MIN_SNPS_FOR_BRANCHES:
-            return 0.0
-        one, other = np.random.default_rng(0).choice(rows, (2, _PAIRS))
-        return _PAIRS / (1 + self.linked(one, other))
-
-    def spread(self) -> np.ndarray:
-        """As many SNPs as can be unpacked, evenly through the genome."""
-        count = min(len(self.place), _SAMPLED_CALLS // sum(self.populations.values()))
-        return np.arange(count) * len(self.place) // count
 
 
 def missing_share(snps: Snps, taken: Mapping[str, int], inbred: bool, source: str, notes: list[str]) -> float:
@@ -249,7 +202,7 @@ def pruning(snps: Snps) -> str | None:
     """No strong linkage even between the closest common SNPs, as after pruning by r²."""
     common = np.flatnonzero((snps.minor >= 2) & (snps.minor >= snps.called // COMMON_ONE_IN))
     distances = np.diff(snps.place[common])
-    pairs = min(int((distances <= POSITION_BITS // 2).sum()) // 4, _PAIRS)
+    pairs = min(int((distances <= POSITION_BITS // 2).sum()) // 4, PAIRS)
     if pairs < MIN_SNPS:
         return None
     closest = np.sort(np.argpartition(distances, pairs)[:pairs])
@@ -346,3 +299,44 @@ def cohort_filter(
         f"unfiltered file, or set `min_frequency: {safe:g}` to cut real and simulated data alike above "
         "the filter"
     )
+
+
+def check_filters(
+    source: Source, samples: ChosenSamples, read: Reading, extent: Extent, notes: list[str]
+) -> tuple[int, float]:
+    """The floor on minor alleles that simulations must share. Stops at what they cannot."""
+    snps, file_ploidy = read.snps, samples.file_ploidy.copies
+    data, haplotypes = source.data, sum(snps.populations.values())
+    findings: list[str | None] = []
+    outbred = heterozygosity(snps)
+    if outbred is not None and outbred < INBRED_LINES:
+        findings.append(
+            f"the samples have only {outbred:.1%} of the heterozygotes that random mating gives. For "
+            "inbred lines, selfers, or haploids called as diploids, set `inbred: true`"
+        )
+    elif outbred is not None and outbred < INBRED:
+        notes.append(
+            f"The samples have {outbred:.0%} of the heterozygotes that random mating gives. The models "
+            "have no inbreeding, and no structure within a population."
+        )
+    count, frequency = frequency_floor(snps)
+    frequency = max(frequency, data.min_frequency)
+    largest = max(source.files, key=lambda file: (file.path.stat().st_size, file.path.name))
+    findings += [
+        thinning(snps),
+        pruning(snps) if data.snp_share == 1 else None,
+        cohort_filter(largest, source.contigs, file_ploidy, source.scratch, snps, frequency),
+        blurred_floor(snps, count, frequency, 1 if outbred is None else min(outbred, 1)),
+    ]
+    for finding in filter(None, findings):
+        if data.check_filters:
+            raise PopgenError(f"{source.name}: {finding}. To go on regardless, set `check_filters: false`.")
+        notes.append(f"Let pass by `check_filters: false`: {finding}.")
+    # The smallest count in a fully called SNP, as found and as the spec alone would have it.
+    found, asked = np.ceil(np.array([frequency, data.min_frequency]) * haplotypes - ROUNDING)
+    if max(found, count) > max(asked, 1):
+        floor = f"a frequency of {frequency:.3g}" if found > count else f"a count of {count}"
+        notes.append(
+            f"No minor allele is below {floor}, so the file looks filtered. Simulations will be too."
+        )
+    return count, frequency

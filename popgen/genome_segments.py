@@ -4,6 +4,7 @@ A segment is a stretch of a contig with no gap in the data.
 """
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -20,6 +21,19 @@ END_SPACINGS = 10
 _MAX_ITERATIONS = 20
 #: SNPs that are measured at a time, which bounds the temporary arrays.
 _BLOCK_SNPS = 1 << 20
+
+
+@dataclass(frozen=True)
+class Extent:
+    """The bases that the data speaks for, as sets of intervals of places."""
+
+    segments: np.ndarray
+    callable: np.ndarray
+    spacing: float
+    """The mean number of callable bases between SNPs."""
+    one_snp_per_locus: bool = False
+    length_known: bool = True
+    snp_share: float = 1.0
 
 
 def apply_masks(

@@ -8,6 +8,7 @@ from .spec import InputFile, InputFiles, Names, Section
 
 MAX_HAPLOTYPES = 4096
 MAX_POPULATIONS = 8
+_SPECTRUM_KEYS = {"spectrum", "bootstraps", "sequence_length", "haplotypes", "min_frequency", "snp_share"}
 
 
 def _haplotype_counts(given: Any) -> Any:
@@ -23,8 +24,15 @@ def _haplotype_counts(given: Any) -> Any:
 class GenomeData(Section):
     """Genotype files, and what is known about them."""
 
-    vcf: InputFiles = Field(min_length=1)
+    vcf: InputFiles = []
     """VCF (plain or gzipped), BCF, or HDF5 files in scikit-allel's layout."""
+    spectrum: InputFile | None = None
+    """In place of `vcf`: a site frequency spectrum, as dadi, moments, ANGSD or fastsimcoal writes it."""
+    bootstraps: InputFiles = []
+    """Block-bootstrap replicates of `spectrum`, for the intervals."""
+    sequence_length: Annotated[float, Field(ge=1, le=1e12)] | Literal["unknown"] | None = None
+    """Bases that were sequenced, with or without a SNP, where no mask says so. `unknown` gives the history
+    relative to the ancestral size."""
     panel: InputFile | None = None
     """A table of sample and population. Optional with one population."""
     haplotypes: Annotated[dict[str, int | Literal["all"]], BeforeValidator(_haplotype_counts)] = Field(
@@ -54,11 +62,24 @@ class GenomeData(Section):
     """Drop SNPs of a lower minor allele frequency, from real and simulated data alike."""
     snp_share: float = Field(default=1, gt=0, le=1)
     """The share of SNPs that was kept, if the file was thinned at random."""
+    keep_samples: Names = []
+    """Samples to keep though they look like relatives or outliers, or `all`."""
+    keep_sites: bool = False
+    """Keep collapsed paralogs, and contigs that look sex-linked or organellar."""
     check_filters: bool = True
     """Stop if the file looks filtered in a way that simulations cannot mirror."""
 
     @model_validator(mode="after")
     def _within_limits(self) -> Self:
+        if bool(self.vcf) == bool(self.spectrum):
+            raise ValueError("expected either `vcf` or `spectrum`")
+        other = (
+            self.model_fields_set - _SPECTRUM_KEYS
+            if self.spectrum
+            else self.model_fields_set & {"bootstraps"}
+        )
+        if used := sorted(key for key in other if getattr(self, key) != type(self).model_fields[key].default):
+            raise ValueError(f"`{used[0]}` does not apply to a {'spectrum' if self.spectrum else 'VCF'}")
         counts = [count for count in self.haplotypes.values() if count != "all"]
         if min(counts, default=2) < 2:
             raise ValueError("haplotypes: too few; each population needs at least 2")

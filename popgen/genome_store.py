@@ -4,7 +4,7 @@ import hashlib
 import json
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,7 @@ FORMAT = "popgen-genome/1"
 BLOCK_BYTES = 1 << 23
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Description:
     """What is known of a genome beside its arrays."""
 
@@ -36,9 +36,22 @@ class Description:
     """Likewise the smallest minor allele frequency among the called haplotypes."""
     summary: dict[str, Any]
     notes: list[str]
+    one_snp_per_locus: bool = False
+    """Whether each segment is a locus of which at most one SNP was kept."""
+    length_known: bool = True
+    """If not, the callable bases are nominal, and SNP density says nothing."""
+    snp_share: float = 1.0
+    """The bases that `sequence_length` says were sequenced, over the callable ones."""
+    depth: list[float] = field(default_factory=list)
+    """Each sample's mean number of reads at a SNP, if the file gives it."""
+    dropout: list[list[float]] = field(default_factory=list)
+    """Then, for each sample, the chances that a heterozygote with a call is called homozygous REF, and
+    ALT."""
+    sample_table: dict[str, list] = field(default_factory=dict)
+    """For the report: columns with a row for each sample that was examined."""
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class _Contents(Description):
     path: Path
     digest: str
