@@ -314,7 +314,7 @@ def check_filters(
             f"the samples have only {outbred:.1%} of the heterozygotes that random mating gives. For "
             "inbred lines, selfers, or haploids called as diploids, set `inbred: true`"
         )
-    elif outbred is not None and outbred < INBRED:
+    elif source.clean and outbred is not None and outbred < INBRED:
         notes.append(
             f"The samples have {outbred:.0%} of the heterozygotes that random mating gives. The models "
             "have no inbreeding, and no structure within a population."
@@ -322,9 +322,9 @@ def check_filters(
     count, frequency = frequency_floor(snps)
     frequency = max(frequency, data.min_frequency)
     largest = max(source.files, key=lambda file: (file.path.stat().st_size, file.path.name))
+    if not extent.one_snp_per_locus:
+        findings += [thinning(snps), pruning(snps) if data.snp_share == 1 else None]
     findings += [
-        thinning(snps),
-        pruning(snps) if data.snp_share == 1 else None,
         cohort_filter(largest, source.contigs, file_ploidy, source.scratch, snps, frequency),
         blurred_floor(snps, count, frequency, 1 if outbred is None else min(outbred, 1)),
     ]
