@@ -155,7 +155,8 @@ def is_number(cell: str) -> bool:
     return bool(_NUMBER.fullmatch(cell))
 
 
-def _decoded(path: Path) -> str:
+def read_text(path: Path) -> str:
+    """The text of a file, whatever its compression and encoding."""
     with reading(path) as file:
         content = file.read()
     encodings = ["utf_8", "utf_16", "utf_32", "cp1252"]
@@ -337,7 +338,7 @@ def read_table(path: Path, headings: Mapping[str, str], *, width: int = 2, numer
     with no rows is an error.
     """
     is_workbook = path.suffix.lower() in (".xlsx", ".xlsm")
-    text = _normalised(_worksheet(path, headings, width) if is_workbook else _decoded(path))
+    text = _normalised(_worksheet(path, headings, width) if is_workbook else read_text(path))
     first = next((number for number, line in _lines(text) if line and not _REMARK.match(line)), 1)
     top = list(itertools.islice(_lines(text), max(0, first - _TOP_LINES), first + _TOP_LINES))
     separator = (
