@@ -4,7 +4,7 @@ import difflib
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from .errors import PopgenError, some
 from .genome_calls import GenotypeFile
@@ -17,6 +17,8 @@ _HEADINGS = {
     "population": "pop|populations?|pop(ulation)?(code|id)|pop(ulation)?name|group|deme|cluster",
     "sex": "sex|gender",
 }
+#: A column of these labels alone is taken for sex, unless its heading or the spec says otherwise.
+_SEXES = {"m", "f", "male", "female", "u", "unknown", "na", "?", ""}
 #: Labels this alike, by difflib's ratio, may be one mistyped: nroth and north score 0.8, CHB and CHS 0.67.
 _ALIKE = 0.75
 #: Unused populations that are listed with their samples.
@@ -96,7 +98,9 @@ def _population_column(table: Table, labels: Mapping[int, list[str]], asked: set
     held = {i: len(asked.intersection(column)) for i, column in labels.items()}
     sexes = table.candidates.get("sex", [])
     if not any(held.values()):
-        held = {i: 0 for i in held if i not in sexes and any(labels[i])} or held
+        filled = {i: 0 for i in held if i not in sexes and any(labels[i])} or held
+        named = table.candidates.get("population", ())
+        held = {i: 0 for i in filled if i in named or not _SEXES.issuperset(labels[i])} or filled
     headed = {i: held[i] for i in table.candidates.get("population", ()) if held.get(i)}
     best = _best(table, "population", headed or held)
     if asked:
@@ -110,6 +114,14 @@ def _population_column(table: Table, labels: Mapping[int, list[str]], asked: set
             "of another column in `haplotypes` or, to group by this one, head it `population`."
         )
     return column
+
+
+def _refuse_error_values(table: Table, column: int, what: str, rows: Iterable[int]) -> None:
+    """Stop at a spreadsheet's error value in these rows. Empty cells pass."""
+    filled = [row for row in rows if table.cells[column][row]]
+    replace(table, cells=[cells[filled] for cells in table.cells], lines=table.lines[filled]).text(
+        column, what
+    )
 
 
 def sample_names(files: Sequence[GenotypeFile]) -> list[str]:
@@ -136,6 +148,8 @@ def read_panel(data: GenomeData, files: Sequence[GenotypeFile]) -> Panel | None:
     rows = [row for row, name in enumerate(named[sample]) if name]
     labels = {i: [_folded(column[row]) for row in rows] for i, column in enumerate(columns) if i != sample}
     population = _population_column(table, labels, set(map(_folded, data.haplotypes)))
+    _refuse_error_values(table, sample, "sample", range(len(table)))
+    _refuse_error_values(table, population, "population", rows)
     panel: dict[str, str] = {}
     for row, label in enumerate(columns[population]):
         name = named[sample][row] or columns[sample][row]

@@ -54,6 +54,12 @@ def test_columns_that_agree_are_no_rivals(run):
     assert run([["s1", "s1", "A", "A"], ["s2", "s2", "B", "B"]], A=2).samples == ["s1"]
 
 
+def test_a_column_of_sexes_needs_no_heading(run):
+    assert run([["s1", "n", "M"], ["s2", "n", "F"]]).populations == {"n": 4}
+    assert run([["s1", "female", "n"], ["s2", "Male", "n"]]).populations == {"n": 4}
+    assert run([["s1", "n", "M"], ["s2", "n", "F"]], M="all").samples == ["s1"]
+
+
 def test_unused_samples_are_named(run):
     genome = run([["s1", "north"], ["s2", "north"], ["s3", "nroth"]], north=2)
     assert genome.summary["unused_samples"] == {
@@ -92,6 +98,8 @@ def test_defaults_and_absent_samples(run):
         ([*ROWS, ["s4", "NO"]], {"NO": "all"}, "the genotypes lack s4.*`NO: 6`"),
         ([*ROWS, ["s2", "NA"]], {"NO": 2}, "line 6: sample s2 is in two populations"),
         ([*ROWS[1:], ["s10", ""]], {"NO": 2}, "line 5: sample s10 has no population"),
+        ([*ROWS[1:], ["s10", "#N/A"]], {"NO": 2}, "line 5: the population is #N/A, a spreadsheet's error"),
+        ([*ROWS[1:], ["#REF!", "NO"]], {"NO": 2}, "line 5: the sample is #REF!, a spreadsheet's error"),
         (coded("Sample", "Sex", "Site"), {"1": 2, "2": 2}, r"could be Sex \(1, 2\) or Site \(1, 2\). Head"),
         (coded("Sample", "group", "cluster"), {"1": 2}, "could be group .* or cluster"),
         (coded()[1:], {"1": 2}, "could be column 2 .* or column 3"),
