@@ -11,14 +11,15 @@ import numpy as np
 from . import genome_quality as quality
 from .errors import PopgenError, some
 from .genome_depth import learn_depths
+from .genome_extent import find_extent
 from .genome_masks import Mask, read_mask
 from .genome_reading import ChosenSamples, Source, read_genotypes
-from .genome_segments import Extent, find_segments, trusted_lengths
+from .genome_segments import Extent
 from .genome_sites import Contigs
 from .genome_spec import GenomeData
 from .genome_store import FORMAT, Description, Genome, store_genome
 from .genome_vcf import open_genotypes
-from .intervals import SHIFT, contig_key, intersection
+from .intervals import SHIFT, contig_key
 from .storage import prepared
 
 
@@ -36,7 +37,7 @@ def prepare_genome(data: GenomeData, cache: Path, *, clean: bool = False) -> Gen
 def _prepare(data: GenomeData, clean: bool, path: Path, cleanup: ExitStack) -> None:
     notes: list[str] = []
     files = [open_genotypes(file) for file in data.vcf]
-    source = Source(data, files, contigs := Contigs(data, files), path.parent, clean)
+    source = Source(data, files, Contigs(data, files), path.parent, clean)
     # A mistake in a mask should not wait for the pass over the genotypes.
     given = {"callable": data.callable, "exclude": data.exclude}
     masks = {
@@ -46,15 +47,7 @@ def _prepare(data: GenomeData, clean: bool, path: Path, cleanup: ExitStack) -> N
     snps = read.snps
     phased = _is_phased(source, samples, read.unphased, notes)
     missing_share = quality.missing_share(snps, samples.taken, data.inbred, source.name, notes)
-    counted = read.callable if data.masking == "mirror" else contigs.whole()
-    segments, spacing = find_segments(
-        snps.place, counted, trusted_lengths(contigs, snps.place, notes), data.max_gap
-    )
-    if gaps := np.count_nonzero(np.diff(segments[:, 0] >> SHIFT) == 0):
-        notes.append(
-            f"Long stretches without a SNP ({gaps:,}) are taken for gaps in the data; see `max_gap`."
-        )
-    extent = Extent(segments, intersection(segments, read.callable), spacing)
+    extent = find_extent(source, read, masks, notes)
     min_count, min_frequency = quality.check_filters(source, samples, read, extent, notes)
     depths = learn_depths(source, samples, read, notes)
     columns = {"panel": samples.panel_columns} | {key: mask.columns for key, mask in masks.items()}
@@ -63,22 +56,24 @@ def _prepare(data: GenomeData, clean: bool, path: Path, cleanup: ExitStack) -> N
         "dropped": read.dropped,
         "samples": len(samples.taken),
         "missing_share": missing_share,
-        "mean_spacing": spacing,
+        "mean_spacing": extent.spacing,
+        **_length_summary(extent, snps.place),
         "all_sites": read.all_sites,
         "columns": {key: text for key, text in columns.items() if text},
         "left_out_samples": samples.left_out,
         "mean_depth": depths and float(depths.mean.mean()),
         "unused_samples": samples.unused,
-        "unused_contigs": _unused_contigs(source, masks, segments, notes),
+        "unused_contigs": _unused_contigs(source, masks, extent, notes),
     }
     store_genome(
         path,
         alleles=snps.alleles,
         missing=None if snps.missing.all_zero else snps.missing,
         snps=snps.place,
-        segments=segments,
+        segments=extent.segments,
         callable=extent.callable,
-        contigs=contigs.names,
+        contigs=extent.contigs,
+        unplaced=extent.unplaced,
         description=Description(
             populations=samples.populations,
             samples=list(samples.taken),
@@ -126,23 +121,38 @@ def _is_phased(source: Source, samples: ChosenSamples, unphased: int, notes: lis
     return phased
 
 
+def _length_summary(extent: Extent, snps: np.ndarray) -> dict[str, object]:
+    empty = np.count_nonzero(extent.snp_counts(snps) == 0)
+    summary: dict[str, object] = {"length_from": extent.length_from}
+    if extent.are_loci:
+        summary |= {
+            "loci": len(extent.segments),
+            "loci_without_a_snp": empty,
+            "one_snp_per_locus": extent.one_snp_per_locus,
+        }
+    elif empty:
+        summary["segments_without_a_snp"] = empty
+    return summary
+
+
 def _unused_contigs(
-    source: Source, masks: dict[str, Mask], segments: np.ndarray, notes: list[str]
+    source: Source, masks: dict[str, Mask], extent: Extent, notes: list[str]
 ) -> dict[str, str]:
     """By cause, the first few contigs of each input that play no part. Likely slips are noted."""
     contigs, data = source.contigs, source.data
     read = contigs.numbers
-    used = set((segments[:, 0] >> SHIFT).tolist())
+    used = set((extent.segments[:, 0] >> SHIFT).tolist())
+    known = read.keys() | {contig_key(extent.contigs[i]) for i in used if i >= len(read)}
     declared = {contig_key(name): name for file in source.files for name in file.lengths}
     declared |= {contig_key(name): name for name in data.exclude_contigs}
     unused = {
         "no usable SNP": [name for i, name in enumerate(contigs.names) if i not in used],
-        "no records, or left out by the spec": [name for key, name in declared.items() if key not in read],
+        "no records, or left out by the spec": [name for key, name in declared.items() if key not in known],
     }
     for setting, mask in masks.items():
         keys = {contig_key(name): name for name in mask.names}
-        unused[f"only in `{setting}`"] = [name for key, name in keys.items() if key not in read]
-        strange = [name for key, name in keys.items() if key not in read and key not in declared]
+        unused[f"only in `{setting}`"] = [name for key, name in keys.items() if key not in known]
+        strange = [name for key, name in keys.items() if key not in known and key not in declared]
         lacking = [contigs.names[i] for key, i in read.items() if key not in keys]
         if strange and lacking:
             notes.append(

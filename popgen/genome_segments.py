@@ -31,9 +31,20 @@ class Extent:
     callable: np.ndarray
     spacing: float
     """The mean number of callable bases between SNPs."""
+    contigs: list[str]
+    """Those with records, by their numbers, and then others that were sequenced."""
+    length_from: str
+    """What says how many bases were sequenced, in words."""
+    unplaced: int = 0
+    """So many segments at the end lie on those other contigs, and have no SNP."""
+    are_loci: bool = False
+    """Whether the segments are short loci, as of RAD or capture data."""
     one_snp_per_locus: bool = False
     length_known: bool = True
     snp_share: float = 1.0
+
+    def snp_counts(self, snps: np.ndarray) -> np.ndarray:
+        return np.diff(np.searchsorted(snps, self.segments)).ravel()
 
 
 def apply_masks(

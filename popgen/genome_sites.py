@@ -90,6 +90,15 @@ class Contigs:
         """The intervals that cover each contig, however long."""
         return (np.arange(len(self.names))[:, None] << SHIFT) + np.array([0, POSITION_BITS])
 
+    def without_records(self, names: Sequence[str] | None) -> dict[str, int]:
+        """Those of these contigs, or else of the headers', that are wanted and have no record; with lengths."""
+        keys = {contig_key(name): name for name in (self._declared if names is None else names)}
+        return {
+            keys[key]: self._lengths.get(key, (0,))[0]
+            for key in sorted(keys.keys() - self.numbers.keys())[: MAX_CONTIGS - len(self.names)]
+            if self._filter.wants(keys[key])
+        }
+
     def lengths(self) -> np.ndarray:
         """By the headers; 0 where they give none."""
         return np.array([self._lengths.get(key, (0,))[0] for key in self.numbers], np.int64)

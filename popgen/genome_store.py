@@ -175,27 +175,37 @@ def store_genome(
     callable: np.ndarray,
     contigs: Sequence[str],
     description: Description,
+    unplaced: int = 0,
 ) -> None:
     """Write the file that `Genome` reads.
 
-    `snps`, `segments` and `callable` are places (see `intervals`) on `contigs`.
+    `snps`, `segments` and `callable` are places (see `intervals`) on `contigs`. The last `unplaced`
+    segments have no SNP and no known place, and are laid at random among the others: in one run, they would
+    make the blocks of the genome unlike each other.
     """
-    ends = np.cumsum(segments[:, 1] - segments[:, 0])
+    is_unplaced = np.random.default_rng(0).permutation(len(segments)) < unplaced
+    slot = np.argsort(is_unplaced, kind="stable")
+    order = np.argsort(slot)
+    ends = np.cumsum((segments[:, 1] - segments[:, 0])[order])[slot]
     shift = ends - segments[:, 1]
     used, segment_contig = np.unique(segments[:, 0] >> SHIFT, return_inverse=True)
     position = np.repeat(shift, np.diff(np.searchsorted(snps, segments)).ravel())
     position += snps
+    on_axis = callable + shift[np.searchsorted(segments[:, 1], callable[:, 1])][:, None]
     arrays = {
         "position": position,
-        "segments": segments + shift[:, None],
-        "segment_contig": segment_contig,
-        "segment_origin": segments[:, 0] & POSITION_BITS,
-        "callable": callable + shift[np.searchsorted(segments[:, 1], callable[:, 1])][:, None],
+        "segments": (segments + shift[:, None])[order],
+        "segment_contig": segment_contig[order],
+        "segment_origin": segments[order, 0] & POSITION_BITS,
+        "callable": np.sort(on_axis, axis=0, kind="stable"),
     }
     names = [contigs[i] for i in used]
     settings = ("populations", "ploidy", "phased", "masking", "min_count", "min_frequency")
     shapes = [array.shape for array in arrays.values()]
     content = [[getattr(description, key) for key in settings], [contig_key(name) for name in names], shapes]
+    for key in ("one_snp_per_locus", "length_known", "snp_share"):
+        if getattr(description, key) != getattr(Description, key):
+            content.append([key, getattr(description, key)])
     digest = hashlib.sha256(json.dumps(plain(content)).encode())
     with new_hdf5(path, FORMAT) as file:
         for name, array in arrays.items():

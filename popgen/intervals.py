@@ -69,6 +69,12 @@ def union(intervals: np.ndarray) -> np.ndarray:
     return np.column_stack([starts[np.r_[True, apart]], ends[np.r_[apart, True]]])
 
 
+def joined(intervals: np.ndarray, hole: int) -> np.ndarray:
+    """A set of intervals with its holes filled, where they lie within a contig and are no longer than this."""
+    apart = (intervals[1:, 0] - intervals[:-1, 1] > hole) | (np.diff(intervals[:, 0] >> SHIFT) > 0)
+    return np.column_stack([intervals[np.r_[True, apart], 0], intervals[np.r_[apart, True], 1]])
+
+
 def complement(intervals: np.ndarray) -> np.ndarray:
     holes = np.r_[0, intervals.ravel(), np.iinfo(np.int64).max].reshape(-1, 2)
     return holes[holes[:, 1] > holes[:, 0]]
