@@ -10,6 +10,7 @@ import numpy as np
 
 from . import genome_loci as loci
 from .errors import PopgenError
+from .genome_calls import CAUSES, MASKED
 from .genome_masks import Mask
 from .genome_reading import Reading, Source
 from .genome_segments import Extent, find_segments, trusted_lengths
@@ -23,8 +24,10 @@ MIN_SHORT_CONTIGS = 10
 #: That law is a single pair of haplotypes', the most uneven; the factor allows for uneven mutation rates.
 MAX_EMPTY_EXCESS = 3
 #: A mask lists sparse loci if it leaves less than this share, or the second if the header names a pipeline
-#: for RAD data, and most of its holes are longer than a fragment. Shorter holes than the last lie within loci.
+#: for RAD data, and most of its holes are longer than a fragment. Holes up to the last lie within loci.
 MAX_SPARSE_SHARE, MAX_RAD_SHARE, MAX_INNER_HOLE = 0.15, 0.5, 100
+#: A mask that drops more than this share of the SNPs does more than leave out sex-linked or repeated loci.
+MAX_UNLISTED_SHARE = 0.25
 #: `sequence_length` may differ from a mask by this share, as a rounded number does.
 LENGTH_TOLERANCE = 0.05
 #: No more loci are added to make up `sequence_length`, which bounds the memory.
@@ -57,6 +60,7 @@ def find_extent(source: Source, read: Reading, masks: Mapping[str, Mask], notes:
     if listed and not (stated and not masked and loci.is_de_novo(places)):
         if not loci.lacks_empty_loci(extent.snp_counts(places)):
             extent = _as_loci(extent, places, complete=True)
+            _check_same_loci(source, read, extent)
             return _scaled(source, extent, places, gaps, notes, masked=masked)
         sign: str | None = f"by {extent.length_from} nearly every locus has a SNP, though many have only one"
         length = bases(extent.callable) // len(extent.segments)
@@ -88,7 +92,7 @@ def find_extent(source: Source, read: Reading, masks: Mapping[str, Mask], notes:
 def _with_short_contigs(
     source: Source, read: Reading, masks: Mapping[str, Mask], extent: Extent, lengths: np.ndarray
 ) -> tuple[Extent, bool]:
-    """Take short contigs whole, with or without a SNP. Also says whether they are loci, and hold most SNPs."""
+    """Take short contigs whole, with or without a SNP. Also says whether most SNPs lie on loci."""
     places = read.snps.place
     longest = max(loci.MAX_LOCUS, SHORT_SPACINGS * bases(extent.callable) / len(places))
     names, sequenced = _sequenced(source, read, masks, lengths)
@@ -175,6 +179,23 @@ def _as_loci(extent: Extent, places: np.ndarray, *, complete: bool) -> Extent:
     segments = np.sort(np.r_[extent.segments.ravel(), cuts, cuts]).reshape(-1, 2)
     callable = intersection(segments, extent.callable)
     return replace(extent, segments=segments, callable=callable, one_snp_per_locus=True)
+
+
+def _check_same_loci(source: Source, read: Reading, extent: Extent) -> None:
+    """With one SNP to a locus, diversity shows only in the share of loci that have none.
+
+    Where the mask and the file were filtered apart, a locus that the file lacks may well have had SNPs.
+    """
+    places, unlisted = read.snps.place, read.dropped.get(CAUSES[MASKED], 0)
+    data, total = source.data, len(places) + unlisted
+    relied_on = extent.one_snp_per_locus and data.callable and data.sequence_length is None
+    if relied_on and unlisted > MAX_UNLISTED_SHARE * total and loci.is_de_novo(places):
+        raise PopgenError(
+            f"{source.name}: it has one SNP to a locus, and the masks leave out {unlisted:,} of the "
+            f"{total:,}. If they list another set of loci, those without a SNP cannot be counted. Remove "
+            "`data.callable` and set `sequence_length: unknown`, or if the mask is right, confirm it with "
+            f"`sequence_length: {bases(extent.callable)}`."
+        )
 
 
 def _check_length(source: Source, stated: float, needed: int) -> None:

@@ -91,7 +91,7 @@ class Contigs:
         return (np.arange(len(self.names))[:, None] << SHIFT) + np.array([0, POSITION_BITS])
 
     def without_records(self, names: Sequence[str] | None) -> dict[str, int]:
-        """Those of these contigs, or else of the headers', that are wanted and have no record; with lengths."""
+        """The lengths of the wanted contigs with no record, among these or else the headers'."""
         keys = {contig_key(name): name for name in (self._declared if names is None else names)}
         return {
             keys[key]: self._lengths.get(key, (0,))[0]

@@ -70,7 +70,7 @@ def union(intervals: np.ndarray) -> np.ndarray:
 
 
 def joined(intervals: np.ndarray, hole: int) -> np.ndarray:
-    """A set of intervals with its holes filled, where they lie within a contig and are no longer than this."""
+    """A set of intervals with its holes of up to this length filled, within each contig."""
     apart = (intervals[1:, 0] - intervals[:-1, 1] > hole) | (np.diff(intervals[:, 0] >> SHIFT) > 0)
     return np.column_stack([intervals[np.r_[True, apart], 0], intervals[np.r_[apart, True], 1]])
 

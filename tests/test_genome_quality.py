@@ -120,7 +120,7 @@ def test_one_snp_a_window_or_a_locus_stops(run, cohort, tmp_path):
     with pytest.raises(PopgenError, match="thinned by distance"):
         run(positions, haplotypes, keep)
     loci = write_vcf(tmp_path / "loci.vcf", [f"locus{i} 40 A C 0/1 0/0" for i in range(300)])
-    with pytest.raises(PopgenError, match="exactly one SNP"):
+    with pytest.raises(PopgenError, match="nothing says how many bases"):
         prepare(tmp_path, loci)
 
 
