@@ -1,9 +1,10 @@
 """Which samples stand for each population: the panel, and the choice of haplotypes."""
 
 import difflib
+import hashlib
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from .errors import PopgenError, some
@@ -209,6 +210,35 @@ def find_groups(data: GenomeData, files: Sequence[GenotypeFile], listed: Panel |
     return groups
 
 
+def shuffled(groups: Mapping[str, Group]) -> dict[str, Group]:
+    """In the order of a hash of the names, since their own order often follows locality."""
+    return {
+        label: replace(
+            group, samples=sorted(group.samples, key=lambda s: hashlib.sha256(s.encode()).digest())
+        )
+        for label, group in groups.items()
+    }
+
+
+def without(
+    groups: Mapping[str, Group], left_out: Mapping[str, str], each: int, notes: list[str]
+) -> dict[str, Group]:
+    """The groups less these samples, and with lower counts where no spare ones can replace them."""
+    smaller = {}
+    for label, group in groups.items():
+        samples, wanted = [name for name in group.samples if name not in left_out], group.wanted
+        if (held := each * len(samples)) < 2:
+            causes = some(f"{name} ({left_out[name]})" for name in group.samples if name in left_out)
+            raise PopgenError(
+                f"data.haplotypes: too few haplotypes in {label} without {causes}. Correct the panel, or "
+                "list those that do belong in `keep_samples`."
+            )
+        if wanted and held < wanted:
+            notes.append(f"{label} has {held:,} haplotypes, not {wanted:,}: it has no more samples to spare.")
+        smaller[label] = Group(samples, group.absent, wanted and min(wanted, held))
+    return smaller
+
+
 def choose(
     groups: dict[str, Group], each: int, data: GenomeData, notes: list[str]
 ) -> tuple[dict[str, int], dict[str, int]]:
@@ -231,11 +261,11 @@ def choose(
             )
         if group.absent:
             notes.append(f"Other samples were taken, for {lacking}.")
-        used = group.samples[: -(-count // each)]
+        used = sorted(group.samples[: -(-count // each)], key=natural)
         if data.panel is None and len(used) < len(group.samples):
             notes.append(
-                f"There is no panel, so {label} is the first {len(used):,} of all {len(group.samples):,} "
-                f"samples by name ({some(used, 3)}). If they are of several populations, give `data.panel`."
+                f"There is no panel, so {label} is {len(used):,} of all {len(group.samples):,} "
+                f"samples ({some(used, 3)}). If they are of several populations, give `data.panel`."
             )
         populations[label] = count
         taken |= {name: min(each, count - each * i) for i, name in enumerate(used)}
@@ -262,12 +292,12 @@ def unused_samples(
     samples: Sequence[str],
     panel: Panel | None,
     groups: Mapping[str, Group],
-    taken: Mapping[str, int],
+    taken: Collection[str],
     notes: list[str],
 ) -> dict[str, str]:
     """By cause, the first few samples that were not taken. Likely slips are noted."""
     unused = {
-        f"beyond the count of {label}": [name for name in group.samples if name not in taken]
+        f"beyond the count of {label}": sorted(set(group.samples).difference(taken), key=natural)
         for label, group in groups.items()
     }
     if panel:

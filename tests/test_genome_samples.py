@@ -63,7 +63,7 @@ def test_a_column_of_sexes_needs_no_heading(run):
 def test_unused_samples_are_named(run):
     genome = run([["s1", "north"], ["s2", "north"], ["s3", "nroth"]], north=2)
     assert genome.summary["unused_samples"] == {
-        "beyond the count of north": "s2",
+        "beyond the count of north": "s1",
         "not in the panel": "s10",
         "of population nroth": "s3",
     }
