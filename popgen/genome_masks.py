@@ -16,6 +16,8 @@ from .tables import Table, is_number, read_table, reading
 
 #: A column with more labels than this holds names. CallableLoci has six labels, 1000 Genomes seven.
 MAX_LABELS = 20
+#: The rows from which the layout of a BED file is told.
+_TOP_ROWS = 100
 
 #: Patterns for a label or a heading in lower case, with only its letters and digits.
 _QUALITY = (
@@ -24,11 +26,14 @@ _QUALITY = (
 _PASSES = r"callable|pass(ed|es|ing)?|accessible"
 _PASSING = re.compile(rf"(is)?({_PASSES})(regions?|sites?|loci)?")
 _FAILING = re.compile(
-    rf".*fail.*|refn|(no[nt]?|un|in|zero|low|poor|bad|excess(ive)?)({_PASSES}|call(ed|s)?|data|{_QUALITY})"
+    rf".*fail.*|refn|(no[nt]?|un|in|zero|low|poor|bad|excess(ive)?)({_PASSES}|call(ed|s)?|data|mapped|{_QUALITY})"
+    r"|high(cov(erage)?|depth|dp)"
 )
 #: Plain words, which among many names may be genes, as BAD is.
 _PLAIN_PASSING = re.compile(r"ok(ay)?|good|keep|included?|covered|mappable|yes|true")
-_PLAIN_FAILING = re.compile(r"bad|low|poor|drop|(is)?(mask|exclude?|filter|reject|remove?)(ed)?|no|false")
+_PLAIN_FAILING = re.compile(r"bad|low|poor|drop|gap|(is)?(mask|exclude?|filter|reject|remove?)(ed)?|no|false")
+#: A column that holds nothing but these initials is read as their words.
+_INITIALS = {"y": "yes", "n": "no", "t": "true", "f": "false", "p": "pass"}
 _NAME = re.compile(r"(gene|locus|region|feature)?(names?|id)|genes?|locus|loci")
 _DEPTH = re.compile(r"(mean|median|read)?(depth|dp|cov(erage)?)")
 #: How mosdepth labels rows by default.
@@ -103,9 +108,7 @@ def _read_bed(path: Path, excludes: bool) -> Mask:
     contig = np.repeat([index[name] for name in names], lengths)
     intervals = np.column_stack([start, end])
     if further := [i for i in range(len(table.cells)) if i not in columns.values()]:
-        starts, ends = (np.sort(side + (contig << SHIFT), kind="stable") for side in (start, end))
-        tiles = bool(2 * (starts[1:] == ends[:-1]).sum() > len(table) - len(index))
-        rows, used = Labels(table, further, excludes=excludes, tiles=tiles).read()
+        rows, used = Labels(table, further, contig, intervals, excludes=excludes).read()
         contig, intervals, columns = contig[rows], intervals[rows], columns | used
     return Mask(path, list(index), contig, intervals, taken_for(table, columns))
 
@@ -116,20 +119,26 @@ def _word(label: str) -> str:
 
 
 class Labels:
-    """The further columns of a BED file. `tiles` says that most rows begin where another ends, as they do in
-    a file that describes every base rather than lists some."""
+    """The further columns of a BED file."""
 
-    def __init__(self, table: Table, columns: list[int], *, excludes: bool, tiles: bool) -> None:
-        self.table, self.columns, self.excludes, self.tiles = table, columns, excludes, tiles
+    def __init__(
+        self, table: Table, columns: list[int], contig: np.ndarray, intervals: np.ndarray, *, excludes: bool
+    ) -> None:
+        self.table, self.columns, self.excludes = table, columns, excludes
+        self.contig, self.intervals = contig, intervals
+        starts, ends = np.sort(intervals.T + (contig << SHIFT), kind="stable")
+        #: Most rows begin where another ends, as in a file that describes every base rather than lists some.
+        self.tiles = bool(2 * (starts[1:] == ends[:-1]).sum() > len(table) - contig.max() - 1)
 
     def read(self) -> tuple[np.ndarray, dict[str, int]]:
         """Which rows belong to the mask, and the columns that decided it, by what they were taken for."""
         rows, used = np.ones(len(self.table), bool), {}
+        own = self._own_fields()
         for column in self.columns:
             cells = self.table.cells[column]
             labels = list(dict.fromkeys(cells.tolist()))
             if all(label in _BLANK or is_number(label) for label in labels):
-                meant, what = self._by_depth(column, labels), "depth (0 is not callable)"
+                meant, what = self._by_depth(column, labels, own, rows), "depth (0 is not callable)"
             elif passing := self._passing(column, labels):
                 meant = np.any([cells == label for label in passing], axis=0) != self.excludes
                 what = f"status ({some(passing, 3)} passes)"
@@ -150,20 +159,40 @@ class Labels:
             "CALLABLE."
         )
 
-    def _by_depth(self, column: int, labels: list[str]) -> np.ndarray | None:
-        """The rows with reads, if the column holds depths and some are 0."""
-        heading, first = self._heading(column), column == self.columns[0]
+    def _own_fields(self) -> list[int]:
+        """The columns that BED defines, which a strand shows: up to it, or those of BED8 to BED12."""
+        top = [self.table.cells[column][:_TOP_ROWS].tolist() for column in self.columns[:5]]
+        if len(top) < 3 or not set(top[2]) <= {"+", "-", "."}:
+            return []
+        thick = len(top) == 5 and all(
+            a.isdecimal() and b.isdecimal() and (a == b == "0" or start <= int(a) <= int(b) <= end)
+            for a, b, (start, end) in zip(top[3], top[4], self.intervals[:_TOP_ROWS].tolist(), strict=True)
+        )
+        return self.columns[: 9 if thick else 3]
+
+    def _numbers_rows(self, column: int, labels: list[str]) -> bool:
+        """Whether the column numbers loci or windows from 0, through the file or on each contig."""
+        if len(labels) < 2 or not all(map(str.isdecimal, labels)):
+            return False
+        if not self.tiles and len(labels) == len(self.table):
+            return True
+        numbers = self.table.numbers(column, "number")
+        restarts = (np.diff(self.contig) != 0) & (numbers[1:] == 0)
+        return len(labels) > 2 and bool(((np.diff(numbers) == 1) | restarts).all())
+
+    def _by_depth(
+        self, column: int, labels: list[str], own: list[int], kept: np.ndarray
+    ) -> np.ndarray | None:
+        """The rows with reads, if the column holds depths and some of the `kept` rows have 0."""
+        heading = self._heading(column)
         zeros = [label for label in labels if label not in _BLANK and not float(label.replace(",", "."))]
         if not zeros or _NAME.fullmatch(heading):
             return None
-        if (
-            first
-            and not self.tiles
-            and len(labels) == len(self.table) > 1
-            and all(map(str.isdecimal, labels))
-        ):
-            return None  # Loci that are numbered from 0.
+        if column == self.columns[0] and self._numbers_rows(column, labels):
+            return None
         empty = np.any([self.table.cells[column] == label for label in {*zeros, *_BLANK}], axis=0)
+        # Programs append the depth to the fields that they were given.
+        first = self.columns.index(column) == (0 if self.excludes else len(own))
         if _DEPTH.fullmatch(heading) or _PASSING.fullmatch(heading) or (first and not heading):
             if self.excludes and empty.all():
                 return None
@@ -172,15 +201,15 @@ class Labels:
             if empty.all():
                 raise self._unclear(column, "is 0 in every row, so as a depth it leaves nothing callable")
             return ~empty
-        # With a strand, this is BED's score or a later field. Without, it may be mosdepth's mean depth.
-        stranded = any(set(self.table.cells[i][:100].tolist()) <= {"+", "-", "."} for i in self.columns[2:3])
-        if self.excludes or empty.all() or stranded:
+        if self.excludes or column in own or empty.all() or not (empty & kept).any():
             return None
         raise self._unclear(column, "is 0 in some rows. If it is a depth, head it `depth`; it may be a score")
 
     def _passing(self, column: int, labels: list[str]) -> list[str]:
         """The labels of callable rows; none if the column does not tell rows apart."""
         words, few = {label: _word(label) for label in labels}, len(labels) <= MAX_LABELS
+        if set(words.values()) - {""} <= set(_INITIALS):
+            words = {label: _INITIALS.get(word, word) for label, word in words.items()}
 
         def matching(pattern: re.Pattern[str], plain: re.Pattern[str]) -> list[str]:
             return [
@@ -193,6 +222,8 @@ class Labels:
             # `yes` answers whatever the column asks, and a variant that passes may be one to exclude.
             answers = any(words[label] in ("yes", "true") for label in passing)
             if answers and not _PASSING.fullmatch(heading) and (self.excludes or heading):
+                if self.excludes and column != self.columns[0] and not _PLAIN_FAILING.fullmatch(heading):
+                    return []  # An annotation, as `bridge` in UCSC's table of gaps.
                 raise self._unclear(column, f"{held}, which may mean callable or masked")
             plain = self.tiles or any("callable" in words[label] for label in passing)
             if self.excludes and (len(passing) == len(labels) or not plain):
@@ -200,11 +231,17 @@ class Labels:
             return passing
         if failing and not self.excludes:
             raise self._unclear(column, f"marks rows as failing ({some(failing, 3)}), and none as callable")
-        classes = self.tiles and few and len(self.table) > len(labels) and not _NAME.fullmatch(heading)
-        if column == self.columns[0] and len(labels) > max(1, len(failing)):
-            if all(map(_DEPTH_BIN.fullmatch, labels)):
+        if _PASSING.fullmatch(heading) and len(labels) > max(1, len(failing)):
+            raise self._unclear(column, f"{held}, of unknown meaning")
+        if column != self.columns[0]:
+            return []
+        if all(map(_DEPTH_BIN.fullmatch, labels)):
+            if len(labels) > 1 or (labels[0].startswith("0:") and not self.excludes):
                 raise self._unclear(column, f"holds bins of depth ({some(labels, 6)})")
-            if classes:
+        elif self.tiles and few and len(labels) > 1 and not self.excludes and not _NAME.fullmatch(heading):
+            # Names may come again on another contig; classes do so on the same.
+            distinct = set(zip(self.contig.tolist(), self.table.cells[column].tolist(), strict=True))
+            if len(distinct) < len(self.table):
                 raise self._unclear(
                     column, f"sorts adjoining rows into {some(labels, 6)}, of unknown meaning"
                 )

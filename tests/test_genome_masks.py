@@ -115,6 +115,10 @@ def test_rows_labelled_by_callability(tmp_path, bad, good):
         (["FALSE", "TRUE", "TRUE", "FALSE"], ""),
         (["no", "yes", "yes", "no"], "callable"),
         (["a 0", "b 9", "c 9", "d 0"], "name depth"),
+        (["N", "Y", "y", "N"], "callable"),
+        (["F", "P", "P", "F"], ""),
+        (["a 0 + 0", "b 0 + 30", "c 0 - 9", "d 0 + 0"], ""),
+        (["a 0 + 0 0 10 0.0", "b 0 + 3 10 10 1.0", "c 0 - 2 5 10 0.5", "d 0 + 0 0 10 0.0"], ""),
     ],
 )
 def test_rows_without_reads_are_not_callable(tmp_path, labels, header):
@@ -132,6 +136,7 @@ def test_rows_without_reads_are_not_callable(tmp_path, labels, header):
         ["exon", "exon", "utr"],
         ["a 0", "b 0"],
         ["a 0 +", "b 900 -"],
+        ["a 0 + 0 8 0 1 8 0", "b 5 - 12 14 255,0,0 2 2,2 0,6"],
         [".", "."],
         ["12", "30", "12"],
     ],
@@ -140,7 +145,23 @@ def test_names_and_scores_leave_every_row_in(tmp_path, labels, excludes):
     assert labelled(tmp_path, labels, gap=2, excludes=excludes) == list(range(len(labels)))
 
 
-@pytest.mark.parametrize("labels", [["0", "0"], ["LOW_COVERAGE", "FAIL", "FAIL"], ["BAD", "TP53"]])
+@pytest.mark.parametrize("name", ["", "w"])
+def test_windows_may_be_numbered_on_each_contig(tmp_path, name):
+    rows = [f"{contig} {10 * i} {10 * i + 10} {name}{i}\n" for contig in (1, 2) for i in range(4)]
+    (tmp_path / "a.bed").write_text("".join(rows))
+    assert masks.bases(read_mask(tmp_path / "a.bed", tmp_path).on({"1": 0, "2": 1})) == 80
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        ["0", "0"],
+        ["LOW_COVERAGE", "FAIL", "FAIL"],
+        ["BAD", "TP53"],
+        ["exon", "intron", "exon"],
+        ["telomere no", "scaffold yes", "telomere no"],
+    ],
+)
 def test_failing_rows_are_excluded(tmp_path, labels):
     assert labelled(tmp_path, labels, excludes=True) == list(range(len(labels)))
 
@@ -152,7 +173,9 @@ def test_failing_rows_are_excluded(tmp_path, labels):
         (["FAIL", "fine"], {}, r"failing \(FAIL\), and none as callable"),
         (["NO_COVERAGE"], {}, "none as callable"),
         (["gut", "schlecht", "gut"], {}, "gut, schlecht, of unknown meaning"),
-        (["gut", "schlecht", "gut"], {"excludes": True}, "of unknown meaning"),
+        (["ja", "nein"], {"header": "callable", "gap": 2}, "of unknown meaning"),
+        (["high_depth", "unmapped", "gap", "."], {"gap": 2}, "none as callable"),
+        (["0:1", "0:1"], {"gap": 2}, "bins of depth"),
         (["0", "0"], {}, "nothing callable"),
         (["a 0", "b 30"], {}, "column 5 is 0 in some rows"),
         (["0", "1", "0"], {"header": "masked"}, "masked is 0 in some rows"),
