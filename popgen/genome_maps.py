@@ -71,8 +71,24 @@ def _named_columns(table: Table) -> dict[str, int]:
             f"{table.path}: expected columns for the position and for cM, Morgans or cM/Mb, or for the start "
             f"and for cM/Mb; found {some(table.header, 12)}. {_CURE}"
         )
-    contig = first("contig", "linkage group")
+    if not (contig := first("contig", "linkage group")):
+        _require_one_contig(table)
     return contig | place | (first("cM/Mb") if "distance" in measure else {}) | measure
+
+
+def _require_one_contig(table: Table) -> None:
+    """Stop if a column of unknown heading may name contigs, whose maps would be merged."""
+    known = {column for found in table.candidates.values() for column in found}
+    for column, cells in enumerate(table.cells):
+        if column in known:
+            continue
+        labels = list(dict.fromkeys(cells.tolist()))
+        measures = any(is_number(label) and not label.isdecimal() for label in labels)
+        if 1 < len(labels) <= len(table) // 2 and not measures:
+            raise PopgenError(
+                f"{table.path}: no column is headed `chr`, and `{table.heading(column):.60}` holds "
+                f"{some(labels, 4)}. If these are contigs, head it `chr`; otherwise remove it."
+            )
 
 
 def _unnamed_columns(table: Table) -> dict[str, int]:

@@ -143,3 +143,13 @@ def test_the_bundled_map_is_part_of_hapmap(shared):
     whole = read_maps(shared.glob("hapmap_grch37/*chr20*")).contigs["20"]
     assert positions[0] < 1e6 and positions[-1] > 4e6
     np.testing.assert_allclose(morgans, np.interp(positions, *whole))
+
+
+@pytest.mark.parametrize("contigs", [["chr1", "chr2"], ["1", "2"]])
+def test_contigs_under_an_unknown_heading_are_not_merged(tmp_path, contigs):
+    rows = [f"{contig} {position} 1\n" for contig in contigs for position in (1, 500, 900)]
+    (path := tmp_path / "a.map").write_text("chm pos cM/Mb\n" + "".join(rows))
+    with pytest.raises(PopgenError, match=r"`chm` holds .* head it `chr`"):
+        read_maps([path])
+    path.write_text("chm pos cM/Mb\n" + "".join(rows[:3]))
+    assert len(read_maps([path]).contigs) == 1
