@@ -19,7 +19,7 @@ _HEADINGS = {
     "replicate": f"(replicates?|reps?|repl)({_NUMBERED}|name|id)",
     "generation": f"(time(in)?|{_NUMBERED}(of)?)(gens?|generations?){_NUMBERED}",
     "individuals": f"(pool(size)?|n|{_NUMBERED}(of)?)individuals?((per|in)pool)?|(n|no|num)(of)?ind(iv)?s?",
-    "treatment": "(treatment|treat|trt|(selection)?regime|selection|condition|environment|env|group"
+    "treatment": "(.*treatment|treat|trt|.*regime|selection|condition|environment|env|group"
     "|temperature|temp|diet)s?(name|id)?|medium|media",
     # The replicate, unless another column is; then they may be treatments.
     "population": "line|cage|population",
@@ -68,7 +68,8 @@ def read_design(spec: Data, source: SyncFile | DepthVcf) -> Design:
         if name in continued or (has_own_start and name.casefold() not in _FOUNDER_NAMES)
     )
     replicate = np.array([replicates.index(name) if name in replicates else FOUNDERS for name in names])
-    _require_one_treatment(table, replicate, first)
+    unread = [i for i, cells in enumerate(table.cells) if i not in where.values() and (cells != "").any()]
+    _require_one_treatment(table, unread, replicate, first)
 
     by_pool: dict[int, int] = {}
     by_cell: dict[tuple[int, int], int] = {}
@@ -76,7 +77,10 @@ def read_design(spec: Data, source: SyncFile | DepthVcf) -> Design:
         cell = (int(replicate[row]), int(generation[row]))
         if cell[0] != FOUNDERS and (earlier := by_cell.setdefault(cell, row)) != row:
             raise table.error(
-                row, f"replicate {names[row]} has generation {cell[1]} on line {table.lines[earlier]} too"
+                row,
+                f"replicate {names[row]} has generation {cell[1]} on line {table.lines[earlier]} too. If "
+                "both are libraries of one pool, add up their read counts in one column (or merge their BAM "
+                "files) and give it one row; otherwise correct the replicate or generation, or keep one row.",
             )
         if (earlier := by_pool.setdefault(pool[row], row)) != row:
             if not (first[row] and first[earlier]):
@@ -92,11 +96,7 @@ def read_design(spec: Data, source: SyncFile | DepthVcf) -> Design:
         pool[rows],
         Samples(replicates, replicate, generation, 2 * individuals)[rows],
         headings={name: table.heading(column) for name, column in where.items()},
-        unread=[
-            table.heading(column)
-            for column, cells in enumerate(table.cells)
-            if column not in where.values() and (cells != "").any()
-        ],
+        unread=[table.heading(column) for column in unread],
         unused=[_pool_name(source, index) for index in range(source.samples) if index not in by_pool],
     )
 
@@ -228,19 +228,25 @@ def _individuals(table: Table, column: int | None, spec: Data) -> np.ndarray:
     return individuals
 
 
-def _require_one_treatment(table: Table, replicate: np.ndarray, first: np.ndarray) -> None:
+def _require_one_treatment(table: Table, unread: list[int], replicate: np.ndarray, first: np.ndarray) -> None:
     """Replicates share one s, so that opposite responses to two treatments would cancel."""
-    for column in _filled(table, "treatment") + _filled(table, "population"):
+    for column in unread:
         cells = table.cells[column]
         # The first samples are often labelled `base`; they count only if no later one has a label.
         labelled = (cells != "") & (replicate != FOUNDERS)
         rows = labelled & ~first if (labelled & ~first).any() else labelled
         labels = [cell.casefold() for cell in cells[rows]]
-        pairs = set(zip(labels, replicate[rows], strict=True))
-        renames_replicates = len(pairs) == len(set(labels)) == len(set(replicate[rows]))
-        if column in table.candidates.get("population", []) and renames_replicates:
-            continue
-        if len(set(labels)) > 1:
+        kinds, replicates = len(set(labels)), len(set(replicate[rows]))
+        pairs = len(set(zip(labels, replicate[rows], strict=True)))
+        if pairs == replicates:
+            # One label to each replicate is only its other name, unless the heading says otherwise.
+            treats = kinds < replicates or column in table.candidates.get("treatment", [])
+        else:
+            # Treatments may share the numbers of their replicates. A new label in every row names samples.
+            treats = pairs < len(labels) and column in _filled(table, "treatment") + _filled(
+                table, "population"
+            )
+        if treats and kinds > 1:
             raise PopgenError(
                 f"{table.path}: `{table.heading(column)}` holds several treatments "
                 f"({', '.join(dict.fromkeys(labels)):.200}), and a run takes all replicates to be under the "
