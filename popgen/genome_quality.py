@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from . import genome_filters as filters
 from .compiled import unpack
 from .errors import PopgenError, some
 from .genome_calls import GenotypeFile, Records, SampleStates
@@ -301,6 +302,42 @@ def cohort_filter(
     )
 
 
+def _columns(file: GenotypeFile, samples: ChosenSamples) -> dict[str, np.ndarray]:
+    """Which of the file's samples are in each group that a filter may have been applied to."""
+    names, ends = np.array(list(samples.taken)), np.cumsum(list(samples.taken.values()))
+    home = np.searchsorted(np.cumsum(list(samples.populations.values())), ends)
+    groups = {"all samples of the file": np.ones(len(file.samples), bool)}
+    if len(names) < len(file.samples):
+        groups["the chosen samples"] = np.isin(file.samples, names)
+    if len(samples.populations) > 1:
+        groups |= {
+            f"population {name}": np.isin(file.samples, names[home == i])
+            for i, name in enumerate(samples.populations)
+        }
+    return groups
+
+
+def lost_sites(
+    source: Source, file: GenotypeFile, samples: ChosenSamples, read: Reading, extent: Extent, floored: bool
+) -> list[str | None]:
+    """A merge, or else the filters that changed the density of SNPs, unless the spec allows for them."""
+    start = filters.read_start(file, source.contigs, samples.file_ploidy.copies)
+    groups = _columns(file, samples)
+    chosen = np.isin(file.samples, [*samples.taken, *samples.left_out])
+    if merged := filters.merge(start, file.samples, groups, chosen):
+        return [merged]
+    if source.data.sequence_length or source.data.snp_share < 1 or not extent.length_known:
+        return []
+    if read.all_sites and start.is_invariant.sum() > start.is_snp.sum():
+        return [filters.unequal_filters(start, groups, file, floored)]
+    # A header still lists the loci that a filter removed, so only a mask accounts for them.
+    by_loci = source.data.callable and filters.lost_by_loci(start, extent.callable)
+    return [
+        None if by_loci else filters.missingness_filter(start, groups, file),
+        None if extent.one_snp_per_locus else filters.failed_snps(start, extent.callable),
+    ]
+
+
 def check_filters(
     source: Source, samples: ChosenSamples, read: Reading, extent: Extent, notes: list[str]
 ) -> tuple[int, float]:
@@ -322,6 +359,8 @@ def check_filters(
     count, frequency = frequency_floor(snps)
     frequency = max(frequency, data.min_frequency)
     largest = max(source.files, key=lambda file: (file.path.stat().st_size, file.path.name))
+    # A merge distorts all that the other tests see, so it is named first.
+    findings[:0] = lost_sites(source, largest, samples, read, extent, count > 1 or frequency > 0)
     if not extent.one_snp_per_locus:
         findings += [thinning(snps), pruning(snps) if data.snp_share == 1 else None]
     findings += [

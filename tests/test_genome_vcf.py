@@ -90,7 +90,7 @@ def test_whole_and_split_sites_give_the_same(tmp_path, small_blocks, seed):
     subprocess.run(
         ["bcftools", "norm", "-m-", "-o", tmp_path / "split.vcf", whole], check=True, capture_output=True
     )
-    one, other = prepare(tmp_path, whole), prepare(tmp_path, tmp_path / "split.vcf")
+    one, other = (prepare(tmp_path, vcf, check_filters=False) for vcf in (whole, tmp_path / "split.vcf"))
     assert other.summary["records"] > one.summary["records"]
     assert one.digest == other.digest
 
