@@ -23,7 +23,7 @@ READ_LENGTH = 150
 NEAR, FAR = (5, 60), (1000, 5000)
 #: Genealogies and clustered errors make SNPs a few times as dense near a SNP as far from it. Loci make them
 #: denser by the inverse of the share that was sequenced. The excess must rest on enough pairs.
-MIN_CLUSTERING, MIN_NEAR_PAIRS = 8, 25
+MIN_CLUSTERING, MIN_NEAR_PAIRS = 8, 12
 #: The SNPs whose neighbours are counted, which bounds the time.
 _ANCHORS = 50_000
 #: In a whole genome, far more than this share of the closest common SNPs are strongly linked. If more than
