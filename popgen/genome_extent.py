@@ -42,7 +42,7 @@ def find_extent(source: Source, read: Reading, masks: Mapping[str, Mask], notes:
     lengths = trusted_lengths(contigs, places, notes)
     counted = read.callable if data.masking == "mirror" else contigs.whole()
     segments, spacing = find_segments(places, counted, lengths, data.max_gap)
-    gaps = np.count_nonzero(np.diff(segments[:, 0] >> SHIFT) == 0)
+    gaps = int((np.diff(segments[:, 0] >> SHIFT) == 0).sum())
     masked = read.all_sites or "callable" in masks
     evidence = "invariant records" if read.all_sites else "the callable mask" if masked else "the SNPs' range"
     extent = Extent(segments, intersection(segments, read.callable), spacing, contigs.names, evidence)
@@ -120,8 +120,8 @@ def _with_short_contigs(
         for old, new in ((extent.segments, joined(whole, POSITION_BITS)), (extent.callable, whole))
     )
     listed = snps[size <= loci.MAX_LOCUS]
-    are_loci = 2 * listed.sum() > len(places) and np.count_nonzero(listed) >= MIN_SHORT_CONTIGS
-    unplaced = np.count_nonzero(short[len(source.contigs.names) :])
+    are_loci = 2 * int(listed.sum()) > len(places) and int((listed > 0).sum()) >= MIN_SHORT_CONTIGS
+    unplaced = int(short[len(source.contigs.names) :].sum())
     return replace(extent, segments=segments, callable=callable, contigs=names, unplaced=unplaced), are_loci
 
 
@@ -157,7 +157,7 @@ def _cut_into_loci(extent: Extent, max_share: float) -> Extent | None:
     if len(holes) < loci.MIN_LOCI or np.median(holes) < loci.MAX_FRAGMENT:
         return None
     first_unplaced = np.r_[extent.segments[:, 0], np.iinfo(np.int64).max][-1 - extent.unplaced]
-    return replace(extent, segments=pieces, unplaced=np.count_nonzero(pieces[:, 0] >= first_unplaced))
+    return replace(extent, segments=pieces, unplaced=int((pieces[:, 0] >= first_unplaced).sum()))
 
 
 def _with_empty_loci(extent: Extent, length: int, total: float) -> Extent:

@@ -96,7 +96,7 @@ def is_clustered(places: np.ndarray, callable: np.ndarray, lengths: np.ndarray) 
     (near, near_bases), (far, far_bases) = pairs(NEAR), pairs(FAR)
     if near < MIN_NEAR_PAIRS or near * far_bases <= MIN_CLUSTERING * (far + 1) * near_bases:
         return False
-    return np.count_nonzero(np.diff(places) > FAR[0]) >= MIN_LOCI
+    return int((np.diff(places) > FAR[0]).sum()) >= MIN_LOCI
 
 
 def _is_scattered(snps: Snps) -> bool:
@@ -113,7 +113,7 @@ def _is_scattered(snps: Snps) -> bool:
         return False
     common = np.flatnonzero(snps.minor >= np.maximum(2, snps.called // 20))
     distances = np.diff(snps.place[common])
-    pairs = min(np.count_nonzero(distances < POSITION_BITS // 2) // 4, PAIRS)
+    pairs = min(int((distances < POSITION_BITS // 2).sum()) // 4, PAIRS)
     if pairs < MIN_LOCI:
         return False
     closest = np.sort(np.argpartition(distances, pairs)[:pairs])
@@ -153,7 +153,7 @@ def _cluster_length(places: np.ndarray) -> int:
 
 def has_one_snp_each(counts: np.ndarray, *, complete: bool) -> bool:
     """Whether one SNP was kept of each locus. `complete` says that `counts` includes the loci with none."""
-    variable, multiple = np.count_nonzero(counts), np.count_nonzero(counts > 1)
+    variable, multiple = int((counts > 0).sum()), int((counts > 1).sum())
     if variable < MIN_LOCI or multiple > MAX_MULTIPLE_SHARE * variable:
         return False
     if not complete:
