@@ -14,6 +14,7 @@ from .intervals import POSITION_BITS, SHIFT
 
 #: Stretches of this many bases count as independent. A genome with fewer than `MIN_STRETCHES` is *short*:
 #: its parts may all share one genealogy, so their scatter is not trusted alone.
+#: One with twice as many is *long*.
 STRETCH, MIN_STRETCHES = 500_000, 8
 #: Enough parts for a standard error, yet long ones.
 PARTS = 20
@@ -29,11 +30,16 @@ MIN_OWN_ERRORS = 2.5
 #: The scatter of kinship among a population's pairs is a floor on its error. In a long genome, more scatter
 #: than this comes from families, not chance.
 MAX_SPREAD = 0.03
-#: In a short genome the errors are widened by this factor, and this many samples must show the scatter.
-SHORT_MARGIN, MIN_SAMPLES_IF_SHORT = 1.5, 8
+#: In a short genome the errors are widened by this factor.
+SHORT_MARGIN = 1.5
+#: Fewer samples than these do not show what chance does to their pairs.
+MIN_SAMPLES = 8
 #: Shares of the usual squared distance between samples. Below the first two samples are copies, if no pair
 #: lies between that and the second, or the third in a short genome: chance resemblance comes in all grades.
 COPY, APART, APART_IF_SHORT = 0.05, 0.25, 0.65
+#: Opposite homozygotes for each heterozygous call: about a sixth if unrelated, and errors
+#: alone for parent and child. That tells only among many calls, and if all other pairs are far above it.
+MAX_OPPOSITE, MIN_OTHER_OPPOSITE, MIN_PARENT_CALLS = 0.012, 0.06, 200
 #: Multiples of a population's own diversity. Samples beyond the first (an Fst of a third) are outgroups,
 #: unless they are over `MAX_OUTGROUP_SHARE` of it, which is structure; beyond the second they are anyway.
 FAR, VERY_FAR, MAX_OUTGROUP_SHARE = 1.5, 3.0, 0.2
@@ -60,6 +66,8 @@ class Pairs:
     """The summed squared difference of the ALT counts."""
     heterozygous: np.ndarray
     """The heterozygous calls of i."""
+    opposite: np.ndarray
+    """The SNPs at which they are homozygous for different alleles."""
     scatter: np.ndarray
     """The standard error of `squares`, were `heterozygous` held fixed."""
     distance: np.ndarray
@@ -67,27 +75,27 @@ class Pairs:
     to_population: np.ndarray
     """(parts, samples, populations): the mean of that over the population's other samples."""
     short: bool
-
-    @property
-    def long(self) -> bool:
-        """Whether the genome has twice the stretches that make it not short."""
-        return not self.short and len(self.to_population) >= 2 * MIN_STRETCHES
+    long: bool
 
 
-def _parts(place: np.ndarray) -> tuple[list[slice], bool]:
-    """Runs of SNPs, and whether the genome is short. If it is not, no run ends inside a stretch."""
+def _parts(place: np.ndarray) -> tuple[list[slice], bool, bool]:
+    """Runs of SNPs, and whether the genome is short, and long. Unless it is short, stretches stay whole."""
     stretch = (place >> SHIFT << SHIFT) + (place & POSITION_BITS) // STRETCH
     cuts = np.arange(PARTS) * len(place) // PARTS
     starts = np.unique(np.searchsorted(stretch, stretch[cuts]))
     short = len(starts) < MIN_STRETCHES
     bounds = [*(cuts if short else starts), len(place)]
-    return list(map(slice, bounds, bounds[1:])), short
+    return (
+        list(map(slice, bounds, bounds[1:])),
+        short,
+        not short and len(np.unique(stretch)) >= 2 * MIN_STRETCHES,
+    )
 
 
 def compare(calls: SampleCalls) -> Pairs:
     count = len(calls.names)
     members = np.eye(calls.home.max() + 1, dtype=np.float32)[calls.home]
-    parts, short = _parts(calls.place)
+    parts, short, long = _parts(calls.place)
     shared, squares, hets, products, ss, sh, hh = np.zeros((7, count, count))
     to_population = []
     for part in parts:
@@ -109,7 +117,9 @@ def compare(calls: SampleCalls) -> Pairs:
     scatter = np.sqrt((ss - 2 * ratio * sh + ratio**2 * hh).clip(0) * len(parts) / (len(parts) - 1))
     distance = np.where(shared >= MIN_CALLS, (shared - products) / (2 * shared.clip(1)), np.nan)
     np.fill_diagonal(distance, np.nan)
-    return Pairs(shared, squares, hets, scatter, distance, np.array(to_population), short)
+    homozygous = (calls.made & (calls.dosage != 1)).astype(np.float32)
+    opposite = (homozygous.T @ homozygous - products) / 2
+    return Pairs(shared, squares, hets, opposite, scatter, distance, np.array(to_population), short, long)
 
 
 def _quantile(values: np.ndarray, share: float = 0.5) -> float:
@@ -118,17 +128,24 @@ def _quantile(values: np.ndarray, share: float = 0.5) -> float:
     return float(np.quantile(known, share)) if len(known) else 0.0
 
 
-def kinship(calls: SampleCalls, pairs: Pairs) -> np.ndarray:
-    """KING-robust between families (Manichaikul et al. 2010, equation 11); NaN where it cannot be told.
+def _fewer_heterozygous(calls: SampleCalls, pairs: Pairs) -> np.ndarray:
+    """The heterozygous calls of each pair's sample with fewer.
 
-    Inbreeding, lost heterozygotes and structure only lower it. Hybrids and contaminated samples would raise
-    it, so no sample counts as more heterozygous than the upper quartile of its population.
+    Hybrids and contaminated samples would seem kin, so none counts above its population's upper quartile.
     """
     rate = calls.heterozygosity
     usual = np.array([_quantile(rate[calls.home == home], 0.75) for home in range(calls.home.max() + 1)])
     scale = np.divide(usual[calls.home], rate, np.ones_like(rate), where=rate > usual[calls.home])
     hets = pairs.heterozygous * scale[:, None]
-    fewer = np.minimum(hets, hets.T)
+    return np.minimum(hets, hets.T)
+
+
+def kinship(calls: SampleCalls, pairs: Pairs) -> np.ndarray:
+    """KING-robust between families (Manichaikul et al. 2010, equation 11); NaN where it cannot be told.
+
+    Inbreeding, lost heterozygotes and structure only lower it.
+    """
+    fewer = _fewer_heterozygous(calls, pairs)
     result = np.where(fewer >= MIN_CALLS, 0.5 - pairs.squares / (4 * fewer.clip(1)), np.nan)
     np.fill_diagonal(result, np.nan)
     return result
@@ -137,7 +154,7 @@ def kinship(calls: SampleCalls, pairs: Pairs) -> np.ndarray:
 def _relatives(calls: SampleCalls, pairs: Pairs, kin: np.ndarray) -> np.ndarray:
     """The pairs whose kinship is close, and beyond what chance gives an unrelated pair."""
     count = len(kin)
-    if pairs.short and count < MIN_SAMPLES_IF_SHORT:
+    if pairs.short and count < MIN_SAMPLES:
         return np.zeros(kin.shape, bool)
     hets = pairs.heterozygous.clip(1)
     own = pairs.scatter / (4 * hets)
@@ -148,7 +165,7 @@ def _relatives(calls: SampleCalls, pairs: Pairs, kin: np.ndarray) -> np.ndarray:
         inside = calls.home == home
         block = np.ix_(inside, inside)
         error[inside] = _quantile(relative[block]) or _quantile(relative)
-        if inside.sum() >= MIN_SAMPLES_IF_SHORT or pairs.short:
+        if inside.sum() >= MIN_SAMPLES or pairs.short:
             lower, middle, upper = (_quantile(kin[block], share) for share in (0.25, 0.5, 0.75))
             level[inside] = max(0, lower)
             spread = (upper - (middle if pairs.short else max(0, lower))) / _QUARTILE
@@ -170,12 +187,24 @@ def _copies(calls: SampleCalls, pairs: Pairs) -> np.ndarray:
         usual = _quantile(apart[np.ix_(inside, inside)])
         near = (apart[inside] < COPY * usual) & (usual * pairs.shared[inside] >= 2 * MIN_CALLS)
         between = ~near & (apart[inside] < usual * (APART_IF_SHORT if pairs.short else APART))
-        if not between.any() and (not pairs.short or inside.sum() >= MIN_SAMPLES_IF_SHORT):
+        if not between.any() and (not pairs.short or inside.sum() >= MIN_SAMPLES):
             copies[inside] = near
     if not pairs.long:
         # Single haplotypes are often identical for megabases; two that differ seldom both are.
         copies &= pairs.heterozygous >= MIN_CALLS
     return copies & copies.T
+
+
+def _parents(calls: SampleCalls, pairs: Pairs, related: np.ndarray) -> np.ndarray:
+    """Further pairs that share an allele everywhere, as parent and child do however inbred they are."""
+    if not pairs.long or len(related) < MIN_SAMPLES:
+        return np.zeros(related.shape, bool)
+    fewer = _fewer_heterozygous(calls, pairs)
+    share = np.where(
+        np.isnan(pairs.distance) | (fewer < MIN_PARENT_CALLS), np.nan, pairs.opposite / fewer.clip(1)
+    )
+    parents = ~related & (share < MAX_OPPOSITE)
+    return parents & (_quantile(share[~parents & ~related], 0) > MIN_OTHER_OPPOSITE)
 
 
 def _stands_out(values: np.ndarray) -> np.ndarray:
@@ -262,13 +291,18 @@ def screen_samples(calls: SampleCalls, keep: Collection[str]) -> tuple[dict[str,
     kept = np.array([name in keep for name in names])
     causes = {i: cause for i, cause in _strangers(calls, pairs).items() if not kept[i]}
     related = _relatives(calls, pairs, kin) | copies
+    parents = _parents(calls, pairs, related)
+    related |= parents
     related[list(causes)] = related[:, list(causes)] = False
     missing = 1 - calls.made.mean(axis=0)
     # Among equals: spare a population's only sample, then take the one with more kin, then with fewer calls.
     cost = len(names) * (np.bincount(calls.home)[calls.home] == 1) - (kin > CLOSE).sum(axis=1) - missing
     for i, j in _fewest(related, cost, kept).items():
-        degree = next(word for word, bound in DEGREES.items() if copies[i, j] or kin[i, j] > bound)
-        causes[i] = f"{degree} of {names[j]}" + ("" if copies[i, j] else f" (kinship {kin[i, j]:.2f})")
+        if copies[i, j] or parents[i, j]:
+            causes[i] = f"{'duplicate' if copies[i, j] else 'parent or child'} of {names[j]}"
+        else:
+            degree = next(word for word, bound in DEGREES.items() if kin[i, j] > bound)
+            causes[i] = f"{degree} of {names[j]} (kinship {kin[i, j]:.2f})"
     left_out = {names[i]: causes[i] for i in sorted(causes)}
     return left_out, _table(calls, pairs, kin, missing, left_out) if len(names) > 2 else {}
 
@@ -276,9 +310,9 @@ def screen_samples(calls: SampleCalls, keep: Collection[str]) -> tuple[dict[str,
 def _table(
     calls: SampleCalls, pairs: Pairs, kin: np.ndarray, missing: np.ndarray, left_out: Mapping[str, str]
 ) -> dict[str, list]:
-    # Samples without heterozygotes get Weir and Goudet's (2017) kinship, relative to the usual pair.
+    # Data without heterozygotes gets Weir and Goudet's (2017) kinship, relative to the usual pair.
     by_distance = 1 - pairs.distance / (_quantile(pairs.distance) or np.nan)
-    shown = np.nan_to_num(np.where(np.isnan(kin).all(axis=1, keepdims=True), by_distance, kin), nan=-np.inf)
+    shown = np.nan_to_num(by_distance if np.isnan(kin).all() else kin, nan=-np.inf)
     (pc1, pc2), known = _components(calls).astype(float), np.isfinite(shown).any(axis=1)
     return {
         "sample": calls.names,
