@@ -203,7 +203,9 @@ def _parents(calls: SampleCalls, pairs: Pairs, related: np.ndarray) -> np.ndarra
     share = np.where(
         np.isnan(pairs.distance) | (fewer < MIN_PARENT_CALLS), np.nan, pairs.opposite / fewer.clip(1)
     )
-    parents = ~related & (share < MAX_OPPOSITE)
+    # Two hybrids have no opposite homozygotes either, but are no closer than the usual pair.
+    near = pairs.distance < _quantile(pairs.distance[calls.home[:, None] == calls.home])
+    parents = ~related & near & (share < MAX_OPPOSITE)
     return parents & (_quantile(share[~parents & ~related], 0) > MIN_OTHER_OPPOSITE)
 
 
