@@ -186,12 +186,13 @@ def _copies(calls: SampleCalls, pairs: Pairs) -> np.ndarray:
         inside = calls.home == home
         usual = _quantile(apart[np.ix_(inside, inside)])
         near = (apart[inside] < COPY * usual) & (usual * pairs.shared[inside] >= 2 * MIN_CALLS)
+        if not pairs.long:
+            # Single haplotypes are often alike for megabases; two that differ seldom both are.
+            hets = pairs.heterozygous[inside]
+            near &= (hets >= MIN_CALLS) & (pairs.squares[inside] < 2 * COPY * hets)
         between = ~near & (apart[inside] < usual * (APART_IF_SHORT if pairs.short else APART))
         if not between.any() and (not pairs.short or inside.sum() >= MIN_SAMPLES):
             copies[inside] = near
-    if not pairs.long:
-        # Single haplotypes are often identical for megabases; two that differ seldom both are.
-        copies &= pairs.heterozygous >= MIN_CALLS
     return copies & copies.T
 
 

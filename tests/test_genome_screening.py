@@ -133,6 +133,14 @@ def test_of_duplicates_the_one_with_fewer_calls_goes(share):
     assert screen(contigs) == {"s3": "duplicate of s7"}
 
 
+def test_a_short_genome_shows_duplicates_but_no_kin():
+    contigs = [(at + i * LENGTH, alleles) for i, (at, alleles) in enumerate(with_child(genome(), 3, [7, 8]))]
+    assert screen([tuple(map(np.concatenate, zip(*contigs[:5], strict=True)))]) == {}
+    for _, alleles in contigs:
+        alleles[:, 3] = alleles[:, 7]
+    assert screen([tuple(map(np.concatenate, zip(*contigs[:10], strict=True)))]) == {"s7": "duplicate of s3"}
+
+
 def test_an_outgroup_goes():
     assert {name: cause[:8] for name, cause in screen(genome(14, 2, 60_000)).items()} == {
         "s14": "outgroup",

@@ -74,7 +74,8 @@ def test_random_files_agree_with_the_plain_twin(tmp_path, small_blocks, seed):
     )
     count = chosen * (1 if inbred else ploidy)
     genome = prepare(tmp_path, vcf, haplotypes={"p": count}, inbred=inbred, check_filters=False)
-    assert genome.samples == names(chosen)
+    assert genome.samples == [name for name in names(samples) if name in genome.samples]
+    assert len(genome.samples) == chosen
     assert snps_of(genome) == plain_snps(pysam_records(vcf, genome.samples), ploidy, inbred)
     assert (np.diff(genome.position) > 0).all()
     from_bcf = prepare(tmp_path, to_bcf(vcf), haplotypes={"p": count}, inbred=inbred, check_filters=False)
@@ -263,7 +264,7 @@ def test_any_changed_byte_gives_a_genome_or_a_message(tmp_path):
 @pytest.mark.parametrize(
     ("record", "message"),
     [
-        ("X 5 A C 0|1 1", r"line 8: mixed ploidy: sample b on contig X .* haploid.*`exclude_contigs`"),
+        ("7 5 A C 0|1 1", r"line 8: mixed ploidy: sample b on contig 7 .* haploid.*`exclude_contigs`"),
         ("2 5 A C 0/1/1/1 0/0", r"sample a on contig 2 .* polyploid.*`exclude_contigs`"),
         ("1 5 A C 0|2 0|0", r"sample a .* '0\|2', an allele that ALT"),
         ("1 5 A C 0|1 0-1", r"sample b .* '0-1', which is no genotype"),

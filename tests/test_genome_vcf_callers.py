@@ -56,7 +56,8 @@ def test_each_sample_has_its_own_blocks(tmp_path):
         "1 95 . A C,<*> . . . GT . . 0/1",
     ]
     vcf = write_vcf(tmp_path / "a.vcf", records, "abc", {"1": 100})
-    genome = prepare(tmp_path, vcf, haplotypes={"p": 4})
+    (panel := tmp_path / "panel.tsv").write_text("a\tp\nb\tp\n")
+    genome = prepare(tmp_path, vcf, panel=panel, haplotypes={"p": 4})
     assert callable_of(genome) == [(0, 40), (60, 70), (80, 100)]
     assert snps_of(genome) == {("1", 20): "0100", ("1", 61): "0100", ("1", 90): "0011"}
 
