@@ -84,6 +84,8 @@ class WindowSource:
     def __init__(self, generator: Generator, snps: int, blocks: np.ndarray) -> None:
         self.generator, self.snps = generator, snps
         self._layout = layout = generator.layout
+        if layout.genome.spectrum:
+            raise TooFewWindows("a spectrum holds no windows of SNPs; use `method: match`")
         self._bases = region_bases(layout, snps)
         self.reach = self._bases * 4 // 5
         self._stretches = layout.stretches(blocks)

@@ -17,7 +17,7 @@ from .genome_read_counts import ReadCounts, sample_read_counts
 from .genome_reading import ChosenSamples, Reading, Source
 
 #: SNPs with at most so many copies of the minor allele have a dropout of their own. A joint caller needs
-#: more reads to believe in a site than in a further carrier, so doubletons are already like common SNPs.
+#: more reads to believe in a site than in a further carrier.
 RARE_COPIES = 1
 #: No caller loses a heterozygote for want of reads at this depth.
 DEEP = 40
@@ -46,6 +46,8 @@ class Depths(NamedTuple):
     """(samples, 2, 2): for rare SNPs and then the others, the chances that a heterozygote with a call is
     called homozygous REF, and ALT. At rare SNPs REF stands for the major allele, and the chance includes that
     the SNP is not in the file at all."""
+    joint: bool = False
+    """Whether the caller leaned on a SNP's frequency. REF then stands for the major allele at every SNP."""
 
 
 def learn_depths(source: Source, samples: ChosenSamples, read: Reading, notes: list[str]) -> Depths | None:
@@ -57,14 +59,36 @@ def learn_depths(source: Source, samples: ChosenSamples, read: Reading, notes: l
     mean = (counts.depth * known).sum(0) / known.sum(0).clip(1)
     if source.data.inbred or samples.file_ploidy.copies == 1:
         return Depths(mean, np.zeros((len(mean), 2, 2)))
-    dropout = find_dropout(counts)
+    joint = _is_joint(counts)
+    dropout = find_dropout(_toward_major(counts) if joint else counts)
     if dropout.any():
         rare, common = dropout.sum(2).mean(0)
         notes.append(
             f"At a mean depth of {mean.mean():.1f}, about {common:.1%} of heterozygotes were called "
             f"homozygous, and {rare:.1%} at singletons. Simulated genotypes lose as many."
         )
-    return Depths(mean, dropout)
+    return Depths(mean, dropout, joint)
+
+
+def _is_joint(counts: ReadCounts) -> bool:
+    """Only a prior from other samples finds a heterozygote in reads of one allele."""
+    one_allele = (counts.depth == 1) | (
+        (counts.depth > 0) & ((counts.alt == 0) | (counts.alt == counts.depth))
+    )
+    return (
+        bool(np.mean(one_allele[counts.dosage == 1]) > MIN_DROPOUT) if (counts.dosage == 1).any() else False
+    )
+
+
+def _toward_major(counts: ReadCounts) -> ReadCounts:
+    """With the major allele for REF."""
+    dosage, depth, alt = counts
+    swap = np.where(dosage >= 0, dosage - 1, 0).sum(1, keepdims=True) > 0
+    return ReadCounts(
+        np.where(swap & (dosage >= 0), 2 - dosage, dosage),
+        depth,
+        np.where(swap & (alt >= 0), depth - alt, alt),
+    )
 
 
 def find_dropout(counts: ReadCounts) -> np.ndarray:

@@ -17,7 +17,7 @@ from .genome_reading import ChosenSamples, Source, read_genotypes
 from .genome_segments import Extent
 from .genome_sites import Contigs
 from .genome_spec import GenomeData
-from .genome_store import FORMAT, Description, Genome, store_genome
+from .genome_store import FORMAT, Description, Genome, open_genome, store_genome
 from .genome_vcf import open_genotypes
 from .intervals import SHIFT, contig_key
 from .storage import prepared
@@ -31,7 +31,7 @@ def prepare_genome(data: GenomeData, cache: Path, *, clean: bool = False) -> Gen
         with ExitStack() as cleanup:
             _prepare(data, clean, path, cleanup)
 
-    return Genome(prepared(cache, "genome", settings, build))
+    return open_genome(prepared(cache, "genome", settings, build))
 
 
 def _prepare(data: GenomeData, clean: bool, path: Path, cleanup: ExitStack) -> None:
@@ -89,6 +89,7 @@ def _prepare(data: GenomeData, clean: bool, path: Path, cleanup: ExitStack) -> N
             snp_share=extent.snp_share,
             depth=depths.mean.tolist() if depths else [],
             dropout=depths.dropout.tolist() if depths else [],
+            joint_calls=bool(depths and depths.joint),
             sample_table=samples.table,
         ),
     )

@@ -12,6 +12,7 @@ import numpy as np
 
 from .compiled import EVEN_BITS
 from .errors import PopgenError
+from .genome_spectrum import SpectrumFile
 from .intervals import POSITION_BITS, SHIFT, bases, contig_key
 from .storage import atomic, new_hdf5, open_hdf5, plain
 
@@ -44,16 +45,23 @@ class Description:
     """The bases that `sequence_length` says were sequenced, over the callable ones."""
     depth: list[float] = field(default_factory=list)
     """Each sample's mean number of reads at a SNP, if the file gives it."""
-    dropout: list[list[float]] = field(default_factory=list)
-    """Then, for each sample, the chances that a heterozygote with a call is called homozygous REF, and
-    ALT."""
+    dropout: list[list[list[float]]] = field(default_factory=list)
+    joint_calls: bool = False
+    """Then, `dropout` and `joint` of `genome_depth.Depths`."""
     sample_table: dict[str, list] = field(default_factory=dict)
     """For the report: columns with a row for each sample that was examined."""
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class _Contents(Description):
-    path: Path
+class Genome(Description):
+    """The biallelic SNPs that segregate in the chosen haplotypes. Arrays are read-only.
+
+    Haplotype h is bit `h % 64` of word `h // 64`. Populations follow one another, and with ploidy 2 sample i
+    has haplotypes 2i and 2i + 1. Coordinates count from 0 along one axis on which the segments, stretches of
+    a contig with no gap in the data, are laid end to end. Intervals are half-open.
+    """
+
+    path: Path | None = None
     digest: str
     """A hash of the content, the same however the data was saved."""
     alleles: np.ndarray
@@ -71,30 +79,18 @@ class _Contents(Description):
     """(K,) the coordinate on its contig at which each segment starts."""
     callable: np.ndarray
     """int64 (M, 2), sorted and disjoint, each within one segment."""
+    spectrum: SpectrumFile | None = None
+    """If the data is a spectrum alone: its minor counts. The arrays of SNPs are then empty."""
 
 
-class Genome(_Contents):
-    """The biallelic SNPs that segregate in the chosen haplotypes. Arrays are read-only.
-
-    Haplotype h is bit `h % 64` of word `h // 64`. Populations follow one another, and with ploidy 2 sample i
-    has haplotypes 2i and 2i + 1. Coordinates count from 0 along one axis on which the segments, stretches of
-    a contig with no gap in the data, are laid end to end. Intervals are half-open.
-    """
-
-    def __init__(self, path: str | Path) -> None:
-        arrays: dict[str, Any] = {"missing": None}
-        with open_hdf5(Path(path), FORMAT) as file:
-            described = json.loads(file["description"][()].tobytes())
-            for name, stored in file["arrays"].items():
-                mapped = np.memmap(path, stored.dtype, "r", stored.id.get_offset(), stored.shape)
-                arrays[name] = mapped.view(np.ndarray)
-        super().__init__(path=Path(path), **described, **arrays)
-
-    def __repr__(self) -> str:
-        return f"Genome({str(self.path)!r})"
-
-    def __reduce__(self) -> tuple[type, tuple[Path]]:
-        return Genome, (self.path,)
+def open_genome(path: Path) -> Genome:
+    arrays: dict[str, Any] = {"missing": None}
+    with open_hdf5(path, FORMAT) as file:
+        described = json.loads(file["description"][()].tobytes())
+        for name, stored in file["arrays"].items():
+            mapped = np.memmap(path, stored.dtype, "r", stored.id.get_offset(), stored.shape)
+            arrays[name] = mapped.view(np.ndarray)
+    return Genome(path=path, **described, **arrays)
 
 
 class Spool:
@@ -283,4 +279,4 @@ def write_genome(
                 notes=[],
             ),
         )
-    return Genome(path)
+    return open_genome(path)

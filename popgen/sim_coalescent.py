@@ -103,11 +103,15 @@ def _regions(
     position, alleles = np.empty(160 * regions, np.int64), np.empty((160 * regions, words), np.uint64)
     for r in range(regions):
         length, used = float(rates.length[r]), offsets[r]
-        whole = Region(0.0, length, rates.morgans[r], rates.mut[r], rates.mut.shape[1] / length)
+        whole = Region(
+            0.0, length, rates.morgans[r], rates.mut[r], rates.mut.shape[1] / length, rates.conversion
+        )
         intervals, edges = _linked_runs(whole, seen, start[r], rho_per_morgan)
         for run in range(len(edges) - 1):
             linked = intervals[edges[run] : edges[run + 1]]
-            part = Region(linked[0, 0], linked[-1, 1], whole.morgans, whole.mut, whole.cells_per_base)
+            part = Region(
+                linked[0, 0], linked[-1, 1], whole.morgans, whole.mut, whole.cells_per_base, whole.conversion
+            )
             if (morgans_at(part, part.right) - morgans_at(part, part.left)) * rho_per_morgan <= MAX_EXACT_RHO:
                 found, areas[r] = hudson(history, work.graph, out, part, rarest, state)
             else:

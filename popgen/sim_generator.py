@@ -18,6 +18,11 @@ from .sim_regions import GeneticMap, Regions, draw_rates
 #: Blocks are taken as independent. They hold at least this many SNPs unless that leaves under MIN_BLOCKS.
 BLOCK_SNPS = 1500
 MIN_BLOCKS, MAX_BLOCKS = 10, 150
+#: Segments with fewer SNPs than this on average are loci. They are unlinked or nearly, so a block needs
+#: fewer.
+LOCUS_SNPS, LOCUS_BLOCK_SNPS = 36, 25
+#: Rates vary in this many cells of a region, unless it is no longer than _EVEN_BASES, a hotspot's width.
+_CELLS, _EVEN_BASES = 32, 1000
 
 
 class Layout:
@@ -31,10 +36,17 @@ class Layout:
         self.haplotypes = sum(genome.populations.values())
         #: (1, words) a bit for each haplotype.
         self.everyone = pack(np.ones((1, self.haplotypes)))
-        self.snps = len(genome.position)
+        self.snps = round(genome.spectrum.counts.sum()) if genome.spectrum else len(genome.position)
         #: Visible bases for each SNP.
         self.spacing = self.visible.total / self.snps
-        self.blocks = int(np.clip(self.snps // BLOCK_SNPS, MIN_BLOCKS, MAX_BLOCKS))
+        self.has_loci = self.snps < LOCUS_SNPS * len(genome.segments)
+        #: How many blocks the data fills.
+        self.full_blocks = (
+            min(self.snps // LOCUS_BLOCK_SNPS, len(genome.segments))
+            if self.has_loci
+            else self.snps // BLOCK_SNPS
+        )
+        self.blocks = int(np.clip(self.full_blocks, MIN_BLOCKS, MAX_BLOCKS))
         self._block_starts = self.visible.nth(np.arange(self.blocks) * self.visible.total // self.blocks)
         self.steps = [step for kind in STEPS if (step := kind.learn(genome))]
 
@@ -138,13 +150,16 @@ class Generator:
         genome, values = self.layout.genome, scenario.values
         rarest = max(genome.min_count, int(np.ceil(genome.min_frequency * self.layout.haplotypes - 1e-9)))
         lengths = sim_coalescent.tree_lengths(scenario.history, trees, rarest, new_state(rng))
-        return lengths * values["mut"] * self.snp_share * (1 - values["singleton_loss"] / 2)
+        density = lengths * values["mut"] * self.snp_share * (1 - values["singleton_loss"] / 2)
+        locus = self.layout.visible.total / len(genome.segments)
+        return -np.expm1(-density * locus) / locus if genome.one_snp_per_locus else density
 
     def regions(self, scenario: Scenario, places: np.ndarray, rng: np.random.Generator) -> Regions:
         """An independent region for each of the (regions, 2) `places` on the genome's axis."""
-        start = places[:, 0].copy()
+        start, length = places[:, 0].copy(), places[:, 1] - places[:, 0]
+        cells = 1 if length.max(initial=0) <= _EVEN_BASES else _CELLS
         values = {**scenario.values, "mut": scenario.values["mut"] * self.snp_share}
-        rates = draw_rates(values, start, places[:, 1] - start, rng, self.rate_block, self.genetic_map)
+        rates = draw_rates(values, start, length, rng, self.rate_block, self.genetic_map, cells=cells)
         if self.engine == "kernel":
             raw = sim_coalescent.simulate_regions(
                 scenario.history, rates, new_state(rng), start, self.layout.visible.intervals

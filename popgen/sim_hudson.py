@@ -3,7 +3,8 @@
 A lineage is a run of ancestral segments. Each segment points to the set of samples below it, held as
 bits. Coalescence unites the sets where segments overlap and drops those that hold every sample; just
 before, the two old sets take their mutations for the time they have existed. A recombination copies
-nothing: its two lineages share the run, each clipped to its side of the breakpoint.
+nothing: its two lineages share the run, each clipped to its side of the breakpoint. A gene conversion (Wiuf
+and Hein 2000) cuts twice, and joins the outer parts again.
 """
 
 import math
@@ -13,18 +14,20 @@ import numpy as np
 
 from .compiled import ONE, bare_njit, exponential, inlined, uniform
 from .sim_history import FULL, LONGEST_TIME, STUCK, History
-from .sim_regions import Mutations, Region, morgans_at
+from .sim_regions import TRACT, Mutations, Region, morgans_at
 
 #: A run of segments, and the ends of its material in bases and in Morgans.
 _LINEAGE = np.dtype(
     [("first", "i8"), ("stop", "i8"), ("low", "f8"), ("high", "f8"), ("low_morgans", "f8"), ("span", "f8")]
 )
+_DONE = (-1, -1, -1)
 _SEGMENT = np.dtype([("left", "f8"), ("right", "f8"), ("below", "i8")])
 _DEME = np.dtype([("lineages", "i8"), ("pair_rate", "f8"), ("leaving_rate", "f8")])
 _TOTALS = np.dtype(
     [
         *((count, "i8") for count in ("lineages", "segments", "sets", "mutations")),
         ("morgans", "f8"),  # over all lineages: the rate of recombination
+        ("bases", "f8"),  # and the bases that they span
         ("top_mut", "f8"),  # mutations are proposed at this rate, and thinned to their cell's
         ("to_mutation", "f8"),  # the expected number of proposals that is left before the next
         ("area", "f8"),
@@ -77,6 +80,7 @@ def _enter(history: History, interval: int, graph: Graph, sets: np.ndarray, regi
             added += 1
     totals.lineages += added
     totals.morgans += added * span
+    totals.bases += added * (region.right - region.left)
 
 
 @inlined
@@ -99,11 +103,12 @@ def _leave(history: History, interval: int, graph: Graph, state: np.ndarray) -> 
 
 @inlined
 def _rates(
-    history: History, interval: int, time: float, graph: Graph, state: np.ndarray
+    history: History, interval: int, time: float, graph: Graph, region: Region, state: np.ndarray
 ) -> tuple[float, float, int]:
     """The total rate of the events whose rates are constant; and the wait for the first coalescence in a
     growing deme, by inverting its cumulative hazard, with that deme."""
-    steady, wait, deme = max(graph.totals[0].morgans, 0.0), math.inf, -1
+    totals, wait, deme = graph.totals[0], math.inf, -1
+    steady = max(totals.morgans + region.conversion * (totals.bases + TRACT * totals.lineages), 0.0)
     for d in range(len(graph.demes)):
         k = graph.demes[d].lineages
         steady += k * graph.demes[d].leaving_rate
@@ -121,15 +126,15 @@ def _rates(
 @inlined
 def _steady_event(
     history: History, interval: int, graph: Graph, region: Region, pick: float, state: np.ndarray
-) -> int:
-    """Find the event at `pick` of the total constant rate. A migration or a recombination is carried out, and
-    gives -1; a coalescence gives its deme."""
+) -> tuple[int, int, int]:
+    """Carry out the event at `pick` of the total constant rate, up to the joining of two lineages. Returns
+    their deme (-1 if none are to join), and their indices (-1 for a random pair)."""
     for d in range(len(graph.demes)):
         if history.growth[interval, d] == 0:
             k = graph.demes[d].lineages
             pick -= 0.5 * k * (k - 1) * graph.demes[d].pair_rate
             if pick < 0:
-                return d
+                return d, -1, -1
     for d in range(len(graph.demes)):
         k = graph.demes[d].lineages
         if pick < k * graph.demes[d].leaving_rate:
@@ -139,39 +144,66 @@ def _steady_event(
                 if share < 0:
                     _move(graph, d, index, target)
                     break
-            return -1
+            return _DONE
         pick -= k * graph.demes[d].leaving_rate
     for d in range(len(graph.demes)):
         for index in range(graph.demes[d].lineages):
-            if pick < graph.lineages[d, index].span:
-                _recombine(graph, region, d, index, pick)
-                return -1
-            pick -= graph.lineages[d, index].span
-    return -1
+            x = graph.lineages[d, index]
+            if pick < x.span:
+                _cut(graph, region, d, index, _position_at(region, x.low_morgans + pick, x.low))
+                return _DONE
+            pick -= x.span + region.conversion * (x.high - x.low + TRACT)
+            if pick < 0:
+                return _convert(graph, region, d, index, x.high + pick / region.conversion, state)
+    return _DONE
 
 
 @inlined
-def _recombine(graph: Graph, region: Region, deme: int, index: int, into: float) -> None:
-    """Cut a lineage `into` Morgans from the start of its material."""
-    x, y = graph.lineages[deme, index], graph.lineages[deme, graph.demes[deme].lineages]
-    segments, totals, morgans, cells = graph.segments, graph.totals[0], region.morgans, len(region.mut)
-    target, cell = x.low_morgans + into, min(int(x.low * region.cells_per_base), cells - 1)
+def _position_at(region: Region, target: float, beyond: float) -> float:
+    """The base at `target` Morgans, which lies `beyond` another."""
+    morgans, cells = region.morgans, len(region.mut)
+    cell = min(int(beyond * region.cells_per_base), cells - 1)
     while cell < cells - 1 and morgans[cell + 1] <= target:
         cell += 1
-    cut = (cell + (target - morgans[cell]) / (morgans[cell + 1] - morgans[cell])) / region.cells_per_base
-    if x.low < cut < x.high:
-        s = x.first
-        while segments[s].right <= cut:
-            s += 1
-        totals.morgans -= x.span
-        y.first, y.stop, y.low, y.high = s, x.stop, max(cut, segments[s].left), x.high
-        y.low_morgans = morgans_at(region, y.low)
-        y.span = x.low_morgans + x.span - y.low_morgans
-        x.stop, x.high = (s + 1, cut) if segments[s].left < cut else (s, segments[s - 1].right)
-        x.span = morgans_at(region, x.high) - x.low_morgans
-        totals.morgans += x.span + y.span
-        graph.demes[deme].lineages += 1
-        totals.lineages += 1
+    return (cell + (target - morgans[cell]) / (morgans[cell + 1] - morgans[cell])) / region.cells_per_base
+
+
+@inlined
+def _cut(graph: Graph, region: Region, deme: int, index: int, cut: float) -> bool:
+    """Make a lineage's material right of `cut` the deme's last lineage, if there is some on both sides."""
+    x, y = graph.lineages[deme, index], graph.lineages[deme, graph.demes[deme].lineages]
+    segments, totals = graph.segments, graph.totals[0]
+    if not x.low < cut < x.high:
+        return False
+    s = x.first
+    while segments[s].right <= cut:
+        s += 1
+    totals.morgans -= x.span
+    y.first, y.stop, y.low, y.high = s, x.stop, max(cut, segments[s].left), x.high
+    y.low_morgans = morgans_at(region, y.low)
+    y.span = x.low_morgans + x.span - y.low_morgans
+    x.stop, x.high = (s + 1, cut) if segments[s].left < cut else (s, segments[s - 1].right)
+    x.span = morgans_at(region, x.high) - x.low_morgans
+    totals.morgans += x.span + y.span
+    totals.bases -= y.low - x.high
+    graph.demes[deme].lineages += 1
+    totals.lineages += 1
+    return True
+
+
+@inlined
+def _convert(
+    graph: Graph, region: Region, deme: int, index: int, start: float, state: np.ndarray
+) -> tuple[int, int, int]:
+    """Cut out a tract of exponential length. One that starts left of the lineage has as far yet to run."""
+    start = max(start, graph.lineages[deme, index].low)
+    end, last = start + TRACT * exponential(state), graph.demes[deme].lineages
+    if not _cut(graph, region, deme, index, start):
+        _cut(graph, region, deme, index, end)
+        return _DONE
+    if end <= graph.lineages[deme, last].low:  # the tract held no material
+        return deme, index, last
+    return (deme, index, last + 1) if _cut(graph, region, deme, last, end) else _DONE
 
 
 @inlined
@@ -258,6 +290,7 @@ def _replace_pair(graph: Graph, region: Region, deme: int, i: int, j: int, first
     """Put the ancestor, whose segments start at `first`, in place of lineages i and j; it may have none."""
     lineages, totals, k = graph.lineages[deme], graph.totals[0], graph.demes[deme].lineages - 1
     totals.morgans -= lineages[i].span + lineages[j].span
+    totals.bases -= lineages[i].high - lineages[i].low + lineages[j].high - lineages[j].low
     lineages[j] = lineages[k]
     if totals.segments > first:
         x = lineages[i]
@@ -266,6 +299,7 @@ def _replace_pair(graph: Graph, region: Region, deme: int, i: int, j: int, first
         x.low_morgans = morgans_at(region, x.low)
         x.span = morgans_at(region, x.high) - x.low_morgans
         totals.morgans += x.span
+        totals.bases += x.high - x.low
     else:
         k -= 1
         lineages[i] = lineages[k]
@@ -281,7 +315,8 @@ def hudson(
     branches on which a mutation would have a minor count of `rarest` or more."""
     samples, totals = len(history.sample_deme), graph.totals[0]
     totals.lineages, totals.segments, totals.sets, totals.mutations = 0, samples, samples, 0
-    totals.morgans, totals.top_mut, totals.to_mutation, totals.area = 0.0, 0.0, exponential(state), 0.0
+    totals.morgans = totals.bases = totals.top_mut = totals.area = 0.0
+    totals.to_mutation = exponential(state)
     for rate in region.mut:
         totals.top_mut = max(totals.top_mut, rate)
     for d in range(len(graph.demes)):
@@ -293,20 +328,22 @@ def hudson(
         _enter(history, interval, graph, out.sets, region)
         time = history.times[interval]
         while True:
-            steady, wait, deme = _rates(history, interval, time, graph, state)
+            steady, wait, deme = _rates(history, interval, time, graph, region, state)
             steady_wait = exponential(state) / steady
             time += min(wait, steady_wait)
             if time >= min(history.times[interval + 1], LONGEST_TIME):
                 break
-            if totals.lineages == graph.lineages.shape[1]:
+            if totals.lineages + 2 > graph.lineages.shape[1]:
                 return FULL, 0.0
+            i = j = -1
             if steady_wait < wait:
-                deme = _steady_event(history, interval, graph, region, uniform(state) * steady, state)
+                deme, i, j = _steady_event(history, interval, graph, region, uniform(state) * steady, state)
                 if deme < 0:
                     continue
-            k = graph.demes[deme].lineages
-            i, j = int(uniform(state) * k), int(uniform(state) * (k - 1))
-            i, j = (i, j + 1) if j >= i else (j, i)
+            if i < 0:
+                k = graph.demes[deme].lineages
+                i, j = int(uniform(state) * k), int(uniform(state) * (k - 1))
+                i, j = (i, j + 1) if j >= i else (j, i)
             x, y, first = graph.lineages[deme, i], graph.lineages[deme, j], totals.segments
             most = 2 * (x.stop - x.first + y.stop - y.first)
             if first + most > len(graph.segments) or totals.sets + most > len(graph.born):

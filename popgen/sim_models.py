@@ -92,6 +92,7 @@ MAX_DEMES = 32
 MAX_EVENTS = 500
 
 Values = Mapping[str, float]
+Status = Literal["estimated", "one_sided", "at_bound", "unidentified", "reference"]
 
 #: The keys of a demes graph that hold numbers, and their units. None stands for the graph's unit of time.
 _NUMERIC_KEYS = {
@@ -148,8 +149,22 @@ GENOME_PARAMETERS = {
     "reco": Parameter(range=(1e-9, 1e-7), default=1.25e-8, unit=_RATE, scale="log"),
     "mut_spread": Parameter(range=(0, 1), default=0, unit="sd of log rate", scale="square", fixed=True),
     "reco_spread": Parameter(range=(0, 2), default=0, unit="sd of log rate", scale="square", fixed=True),
+    "hotspots": Parameter(
+        range=(1, 20), default=1, unit="times the rate between them", scale="log", fixed=True
+    ),
+    "gene_conversion": Parameter(range=(0, 4e-7), default=0, unit=_RATE, scale="sqrt", fixed=True),
+    "doubleton_loss": Parameter(range=(0, 0.6), default=0, unit="share of doubletons", fixed=True),
     "singleton_loss": Parameter(range=(0, 0.9), default=0, unit="share of singletons", fixed=True),
+    "singleton_error": Parameter(
+        range=(-0.85, 0.85), default=0, unit="false (+) or lost (-) share", fixed=True
+    ),
 }
+_INBREEDING = Parameter(range=(0, 0.95), default=0, unit="F", fixed=True)
+
+
+def inbreeding_names(populations: int) -> list[str]:
+    """Of each sampled population's inbreeding coefficient, which every model has too."""
+    return ["inbreeding"] if populations == 1 else [f"inbreeding_{p + 1}" for p in range(populations)]
 
 
 class _ModelFile(Section):
@@ -176,6 +191,22 @@ class Model:
 
     def defaults(self) -> dict[str, float]:
         return {name: parameter.usual for name, parameter in self.parameters.items()}
+
+    def ancestral_size(self) -> str | None:
+        """The parameter that is the size of the root's oldest epoch, if one is."""
+        defaults = self.defaults()
+
+        def size(values: Values) -> float:
+            return _evaluated(self.template["demes"][0], values).get("epochs", [{}])[0].get("start_size", 0)
+
+        return next(
+            (
+                name
+                for name, value in defaults.items()
+                if size(defaults | {name: 2 * value}) == 2 * value == 2 * size(defaults) > 0
+            ),
+            None,
+        )
 
     def graph(self, values: Values) -> demes.Graph:
         """The history, in generations, at these parameter values."""
@@ -230,12 +261,6 @@ def read_model(path: Path, ranges: Mapping[str, tuple[float, float]] | None = No
     """Read and check a model file. `ranges` replace those of the parameters that they name."""
     file = validate(_ModelFile, read_yaml(path), name=str(path))
     parameters = file.parameters | {k: p for k, p in GENOME_PARAMETERS.items() if k not in file.parameters}
-    for name, bounds in (ranges or {}).items():
-        if name not in parameters:
-            raise PopgenError(f"ranges: `{name}` is not a parameter of {path.stem}: {', '.join(parameters)}")
-        parameters[name] = validate(
-            Parameter, parameters[name].model_dump() | {"range": bounds}, name=f"ranges.{name}"
-        )
     used: set[str] = set()
     terms: dict[str, str] = {}
     template = _parsed(file.graph, f"{path}: graph", "", list(parameters), used, terms)
@@ -266,6 +291,13 @@ def read_model(path: Path, ranges: Mapping[str, tuple[float, float]] | None = No
         raise PopgenError(f"{path}: at the parameters' defaults, {error}") from None
     samples = tuple(file.samples or [deme.name for deme in graph.demes if deme.end_time == 0])
     _check_graph(path, graph, samples)
+    parameters |= {name: _INBREEDING for name in inbreeding_names(len(samples)) if name not in parameters}
+    for name, bounds in (ranges or {}).items():
+        if name not in parameters:
+            raise PopgenError(f"ranges: `{name}` is not a parameter of {path.stem}: {', '.join(parameters)}")
+        parameters[name] = validate(
+            Parameter, parameters[name].model_dump() | {"range": bounds}, name=f"ranges.{name}"
+        )
     states_mut = "mut" in file.parameters and file.parameters["mut"].default is not None
     return Model(path.stem, file.description, samples, parameters, template, states_mut)
 
@@ -307,9 +339,16 @@ class Estimate:
 
     parameter: Parameter
     value: float
-    status: Literal["estimated", "one_sided", "at_bound", "unidentified"]
+    status: Status
     #: At 95%, if the method gives one.
     interval: tuple[float, float] | None = None
+
+    def in_units(self, size: float, unit: str) -> "Estimate":
+        """Counted in units of this `size`."""
+        low, high = self.parameter.range
+        parameter = self.parameter.model_copy(update={"unit": unit, "range": (low / size, high / size)})
+        interval = self.interval and (self.interval[0] / size, self.interval[1] / size)
+        return Estimate(parameter, self.value / size, self.status, interval)
 
     def written(self) -> dict[str, Any]:
         """Its entry in `result.json`."""

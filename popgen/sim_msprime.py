@@ -11,7 +11,7 @@ from .compiled import pack
 from .genome_store import ploidy_of
 from .sim_history import tabulate
 from .sim_models import Values
-from .sim_regions import GeneticMap, Rates, Regions, draw_rates
+from .sim_regions import TRACT, GeneticMap, Rates, Regions, draw_rates
 
 
 def _seed(rng: np.random.Generator) -> int:
@@ -60,6 +60,8 @@ def _tree_sequence(
         samples,
         demography=demography,
         recombination_rate=rate_map(np.diff(rates.morgans[region]).clip(0) / np.diff(edges)),
+        gene_conversion_rate=rates.conversion or None,
+        gene_conversion_tract_length=TRACT if rates.conversion else None,
         discrete_genome=discrete,
         random_seed=_seed(rng),
         record_provenance=discrete,

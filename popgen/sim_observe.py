@@ -1,34 +1,27 @@
 """Steps of observation: what sequencing, calling and filtering did to the real genome, done to simulations.
 
-Each step learns from the real file, changes simulated calls in place, and tells the user. `STEPS` gives their
-order.
+Each step learns from the real file, changes simulated calls, and tells the user. `STEPS` gives their
+order; the first few are in `sim_calling`.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol, Self
+from typing import Protocol, Self
 
 import numpy as np
 from numba import njit
 
-from .compiled import EVEN_BITS, ONE, bare_njit, inlined, popcount, uniform
+from .compiled import (
+    EVEN_BITS,
+    ONE,
+    bare_njit,
+    population_bits,
+    uniform,
+)
 from .genome_store import Genome
+from .sim_calling import Calls, Dropout, FalseCalls, FiniteSites, Inbreeding, count_bits
 from .sim_models import Values
 from .sim_regions import Regions
-
-
-class Calls(NamedTuple):
-    """Regions on their way through the steps. Positions are on the genome's axis."""
-
-    offsets: np.ndarray
-    position: np.ndarray
-    #: (SNPs, words) a bit for each haplotype that carries the allele, and for each that was called.
-    alleles: np.ndarray
-    called: np.ndarray
-    #: (SNPs,) false once a step has dropped the SNP.
-    kept: np.ndarray
-    #: (regions, 2) where each region stands.
-    places: np.ndarray
 
 
 class Step(Protocol):
@@ -36,48 +29,12 @@ class Step(Protocol):
     def learn(cls, genome: Genome) -> Self | None:
         """The step for this genome; None if it never happened there."""
 
-    def apply(self, calls: Calls, values: Values, state: np.ndarray) -> None:
-        """`values` holds the parameters, and `state` the random state."""
+    def apply(self, calls: Calls, values: Values, state: np.ndarray) -> Calls | None:
+        """Changes `calls` in place, or returns others. `values` holds the parameters, and `state` the random
+        state."""
 
     def describe(self, values: Values) -> str:
         """What the simulations get, for the report; nothing if there is nothing to tell."""
-
-
-@inlined
-def _count(bits: np.ndarray, row: int) -> int:
-    count = 0
-    for w in range(bits.shape[1]):
-        count += popcount(bits[row, w])
-    return count
-
-
-@bare_njit()
-def _merge_repeats(calls: Calls, state: np.ndarray) -> None:
-    for r in range(len(calls.places)):
-        first = calls.offsets[r]
-        for row in range(first + 1, calls.offsets[r + 1]):
-            if calls.position[row] != calls.position[first]:
-                first = row
-                continue
-            calls.kept[first] &= uniform(state) < 1 / 3
-            calls.kept[row] = False
-            for w in range(calls.alleles.shape[1]):
-                calls.alleles[first, w] ^= calls.alleles[row, w]
-
-
-class FiniteSites:
-    """A second mutation at a base makes a third allele two times in three (Jukes and Cantor 1969), and the
-    site is then no biallelic SNP."""
-
-    @classmethod
-    def learn(cls, genome: Genome) -> Self:
-        return cls()
-
-    def apply(self, calls: Calls, values: Values, state: np.ndarray) -> None:
-        _merge_repeats(calls, state)
-
-    def describe(self, values: Values) -> str:
-        return ""
 
 
 @njit(cache=True, nogil=True)
@@ -110,14 +67,20 @@ class Holes:
 
 
 @njit(cache=True, nogil=True)
-def _lose_calls(calls: Calls, real_position: np.ndarray, missing: np.ndarray) -> None:
+def _lose_calls(
+    calls: Calls, real_position: np.ndarray, missing: np.ndarray, segment_ends: np.ndarray
+) -> None:
     for r in range(len(calls.places)):
-        real = np.searchsorted(real_position, calls.places[r, 0])
+        first = np.searchsorted(real_position, calls.places[r, 0]) % len(missing)
+        # Samples lack a locus whole, so its SNPs take the calls of one real locus, again and again if need
+        # be.
+        end = segment_ends[np.searchsorted(segment_ends, real_position[first], side="right")]
+        count, taken = np.searchsorted(real_position, end) - first, 0
         for row in range(calls.offsets[r], calls.offsets[r + 1]):
             if calls.kept[row]:
                 for w in range(missing.shape[1]):
-                    calls.called[row, w] &= ~missing[real % len(missing), w]
-                real += 1
+                    calls.called[row, w] &= ~missing[first + taken % count, w]
+                taken += 1
 
 
 @dataclass(frozen=True)
@@ -126,13 +89,18 @@ class MissingCalls:
 
     position: np.ndarray
     missing: np.ndarray
+    segment_ends: np.ndarray
 
     @classmethod
     def learn(cls, genome: Genome) -> Self | None:
-        return None if genome.missing is None else cls(genome.position, genome.missing)
+        return (
+            None
+            if genome.missing is None
+            else cls(genome.position, genome.missing, genome.segments[:, 1].copy())
+        )
 
     def apply(self, calls: Calls, values: Values, state: np.ndarray) -> None:
-        _lose_calls(calls, self.position, self.missing)
+        _lose_calls(calls, self.position, self.missing, self.segment_ends)
 
     def describe(self, values: Values) -> str:
         return "the missing calls of the real SNPs"
@@ -150,7 +118,7 @@ def fold(alleles: np.ndarray, called: np.ndarray, phased: bool) -> None:
     for row in range(len(alleles)):
         for w in range(words):
             alleles[row, w] &= called[row, w]
-        count, calls = _count(alleles, row), _count(called, row)
+        count, calls = count_bits(alleles, row), count_bits(called, row)
         flip = 2 * count > calls
         if 2 * count == calls:
             for w in range(words):
@@ -186,8 +154,10 @@ class Folding:
 @bare_njit()
 def _keep_common(calls: Calls, min_count: int, min_frequency: float) -> None:
     for row in range(len(calls.kept)):
-        count = _count(calls.alleles, row)
-        calls.kept[row] &= count >= min_count and count >= min_frequency * _count(calls.called, row) - 1e-9
+        count = count_bits(calls.alleles, row)
+        calls.kept[row] &= (
+            count >= min_count and count >= min_frequency * count_bits(calls.called, row) - 1e-9
+        )
 
 
 @dataclass(frozen=True)
@@ -211,32 +181,91 @@ class FrequencyFloor:
 
 
 @bare_njit()
-def _lose_singletons(calls: Calls, share: float, state: np.ndarray) -> None:
+def _lose_rare(calls: Calls, copies: int, share: float, state: np.ndarray) -> None:
     for row in range(len(calls.kept)):
-        if calls.kept[row] and _count(calls.alleles, row) == 1:
+        if calls.kept[row] and count_bits(calls.alleles, row) == copies:
             calls.kept[row] = uniform(state) >= share
 
 
-class SingletonLoss:
-    """Callers miss the share `singleton_loss` of the alleles that one haplotype carries."""
+class RareLoss:
+    """Callers doubt sites of little evidence. They miss a share of the singletons (`singleton_loss`, and a
+    negative `singleton_error`) and, at low depth, of the doubletons (`doubleton_loss`)."""
 
     @classmethod
     def learn(cls, genome: Genome) -> Self:
         return cls()
 
+    @staticmethod
+    def _shares(values: Values) -> dict[int, float]:
+        singletons = 1 - (1 - values["singleton_loss"]) * (1 + min(values["singleton_error"], 0.0))
+        return {
+            copies: float(share)
+            for copies, share in ((1, singletons), (2, values["doubleton_loss"]))
+            if share
+        }
+
     def apply(self, calls: Calls, values: Values, state: np.ndarray) -> None:
-        if values["singleton_loss"]:
-            _lose_singletons(calls, float(values["singleton_loss"]), state)
+        for copies, share in self._shares(values).items():
+            _lose_rare(calls, copies, share, state)
 
     def describe(self, values: Values) -> str:
-        return (
-            f"the loss of {values['singleton_loss']:.0%} of the singletons"
-            if values["singleton_loss"]
-            else ""
-        )
+        return "a loss of rare alleles" if self._shares(values) else ""
 
 
-STEPS: tuple[type[Step], ...] = (FiniteSites, Holes, MissingCalls, Folding, FrequencyFloor, SingletonLoss)
+@bare_njit()
+def _keep_one(calls: Calls, state: np.ndarray) -> None:
+    for r in range(len(calls.places)):
+        chosen, seen = 0, 0
+        for row in range(calls.offsets[r], calls.offsets[r + 1]):
+            if calls.kept[row]:
+                seen, calls.kept[row] = seen + 1, False
+                chosen = row if uniform(state) * seen < 1 else chosen
+        if seen:
+            calls.kept[chosen] = True
+
+
+class OneSnpPerLocus:
+    """One of a locus's SNPs is kept, which gives short genealogies more weight. Each region is a locus."""
+
+    @classmethod
+    def learn(cls, genome: Genome) -> Self | None:
+        return cls() if genome.one_snp_per_locus else None
+
+    def apply(self, calls: Calls, values: Values, state: np.ndarray) -> None:
+        _keep_one(calls, state)
+
+    def describe(self, values: Values) -> str:
+        return "one SNP to a locus"
+
+
+@dataclass(frozen=True)
+class MaskedCells:
+    """SNPs in the cells that a spectrum's file masks are dropped."""
+
+    members: np.ndarray
+    masked: np.ndarray
+
+    @classmethod
+    def learn(cls, genome: Genome) -> Self | None:
+        if genome.spectrum is None or not genome.spectrum.masked.any():
+            return None
+        return cls(population_bits(genome.populations.values()), genome.spectrum.masked)
+
+    def apply(self, calls: Calls, values: Values, state: np.ndarray) -> None:
+        calls.kept[
+            self.masked[tuple(np.bitwise_count(calls.alleles & own).sum(axis=1) for own in self.members)]
+        ] = False
+
+    def describe(self, values: Values) -> str:
+        return "no SNPs in the spectrum's masked cells"
+
+
+#: What happens to the genomes, then to the reads, then to the file.
+STEPS: tuple[type[Step], ...] = (
+    *(FiniteSites, Inbreeding),
+    *(Dropout, FalseCalls, Holes, MissingCalls),
+    *(Folding, FrequencyFloor, RareLoss, OneSnpPerLocus, MaskedCells),
+)
 
 
 def observe(
@@ -252,6 +281,8 @@ def observe(
     called = everyone.repeat(len(position), axis=0)
     calls = Calls(raw.offsets, position, raw.alleles, called, np.ones(len(position), bool), places.copy())
     for step in steps:
-        step.apply(calls, values, state)
+        calls = step.apply(calls, values, state) or calls
     rows = np.flatnonzero(calls.kept)
-    return Regions(np.searchsorted(rows, raw.offsets), position[rows], raw.alleles.take(rows, axis=0))
+    return Regions(
+        np.searchsorted(rows, calls.offsets), calls.position[rows], calls.alleles.take(rows, axis=0)
+    )

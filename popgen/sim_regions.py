@@ -10,6 +10,11 @@ from .genome_store import Genome
 from .intervals import contig_key
 from .sim_models import Values
 
+#: The mean length of a gene conversion. Known ones are 50 to 1,000 bases, and linkage shows little but the
+#: product of length and rate.
+TRACT = 300.0
+#: Bases between hotspots, as in humans (Myers et al. 2005).
+_HOTSPOT_SPACING = 50_000
 #: A map is used in place if it covers this share of the data.
 _COVERED = 0.9
 
@@ -23,6 +28,8 @@ class Rates(NamedTuple):
     morgans: np.ndarray
     #: (regions, cells) mutations per base per generation.
     mut: np.ndarray
+    #: Gene conversions that start at a base per generation.
+    conversion: float = 0.0
 
 
 class Region(NamedTuple):
@@ -33,6 +40,7 @@ class Region(NamedTuple):
     morgans: np.ndarray
     mut: np.ndarray
     cells_per_base: float
+    conversion: float
 
 
 @inlined
@@ -136,16 +144,18 @@ def draw_rates(
     block_bases: int,
     genetic_map: GeneticMap | None,
     *,
-    cells: int = 32,
+    cells: int,
 ) -> Rates:
     """Rates for regions that stand at `start` on the genome's axis, or nowhere in particular."""
     edges = length[:, None] * (np.arange(cells + 1) / cells)
     middles = (edges[:, 1:] + edges[:, :-1]) / 2
     morgans = genetic_map.at(start, edges, rng) if genetic_map else edges * values["reco"]
-    if values["reco_spread"]:
+    if values["reco_spread"] or values["hotspots"] > 1:
         factors = _multipliers(values["reco_spread"], middles, block_bases, rng)
-        steps = np.diff(morgans) * factors
-        morgans[:, 1:] = np.cumsum(steps, axis=1)
-    return Rates(
-        length, morgans, values["mut"] * _multipliers(values["mut_spread"], middles, block_bases, rng)
-    )
+        if share := 1 - 1 / values["hotspots"]:
+            # A Poisson number in each cell, of exponential strengths.
+            expected = np.diff(edges) / _HOTSPOT_SPACING
+            factors *= 1 - share + share * rng.gamma(rng.poisson(expected)) / expected
+        morgans[:, 1:] = np.cumsum(np.diff(morgans) * factors, axis=1)
+    mut = values["mut"] * _multipliers(values["mut_spread"], middles, block_bases, rng)
+    return Rates(length, morgans, mut, float(values["gene_conversion"]))

@@ -11,7 +11,7 @@ from vcf_files import names, on_contigs, prepare, records_of, simulate, snps_of,
 
 from popgen.compiled import pack
 from popgen.errors import PopgenError
-from popgen.genome_store import Genome, write_genome
+from popgen.genome_store import open_genome, write_genome
 from popgen.spec import BUNDLED
 
 EXAMPLE = BUNDLED / "data" / "example" / "ceu_chr20.vcf.gz"
@@ -45,7 +45,7 @@ def test_written_and_prepared_genomes_are_alike(tmp_path):
     )
     packed = ((name, 100_000, positions - 1, pack(rows)) for name, (positions, rows) in contigs.items())
     write_genome(tmp_path / "a.h5", packed, populations={"all": 80})
-    written = Genome(tmp_path / "a.h5")
+    written = open_genome(tmp_path / "a.h5")
     assert written.segments.tolist() == written.callable.tolist() == [[0, 100_000], [100_000, 200_000]]
     assert snps_of(written) == snps_of(prepared)
     assert written.digest == prepared.digest

@@ -16,7 +16,7 @@ import pytest
 import yaml
 
 import popgen
-from popgen.genome_store import Genome
+from popgen.genome_store import open_genome
 from popgen.paper_download import download
 from popgen.paper_draw import draw, write_page
 from popgen.sim_models import read_model
@@ -53,7 +53,7 @@ def test_a_model_gives_the_history_that_was_fitted():
 
 def test_a_prepared_genome_holds_what_its_fit_reported():
     (path,) = Path("prepared").glob("study-*.h5")
-    genome, data = Genome(path), released("match/result.json")["data"]
+    genome, data = open_genome(path), released("match/result.json")["data"]
     assert (genome.populations, genome.digest) == ({"pop": 12}, data["digest"])
     assert len(genome.position) == data["snps"] == 3113
     assert np.diff(genome.callable).sum() == 3_000_000

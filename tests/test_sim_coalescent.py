@@ -187,7 +187,57 @@ def test_loci_far_apart_are_simulated_without_the_bases_between(spacing):
     assert inside.sum() / 200 == pytest.approx(15 * (1 / np.arange(1, 10)).sum(), rel=0.04)
 
 
+def test_gene_conversion_breaks_linkage_as_msprimes_does():
+    def summaries(made):
+        """SNPs, and pairs with four gametes that are near and far."""
+        rows = []
+        for first, stop in itertools.pairwise(made.offsets):
+            bits, position = made.alleles[first:stop, 0], made.position[first:stop]
+            shared, near = bits[:, None] & bits, abs(position[:, None] - position) < 200
+            clash = (shared != 0) & (shared != bits) & (shared != bits[:, None])
+            rows.append([len(bits), (clash & near).sum() ** 0.5, (clash & ~near).sum() ** 0.5])
+        return np.array(rows)
+
+    rng, samples = np.random.default_rng(5), {"A": 8}
+    converting = rates(8000, [1e-8], [4e-7], 1500)._replace(conversion=2e-7)
+    kernel = summaries(
+        sim_coalescent.simulate_regions(tabulate(CONSTANT, samples), converting, new_state(rng))
+    )
+    reference = summaries(
+        sim_msprime.simulate_regions(
+            CONSTANT, samples, converting._replace(length=converting.length[:2000]), rng
+        )
+    )
+    error = np.sqrt(kernel.var(axis=0) / len(kernel) + reference.var(axis=0) / len(reference))
+    assert (abs(kernel.mean(axis=0) - reference.mean(axis=0)) < 4 * error).all()
+    assert (error < 0.03 * kernel.mean(axis=0)).all()
+
+
+def test_hotspots_keep_the_mean_rate():
+    values = {
+        "mut": 1e-8,
+        "mut_spread": 0,
+        "reco": 1e-8,
+        "reco_spread": 0,
+        "hotspots": 5,
+        "gene_conversion": 0,
+    }
+    steps = np.diff(
+        draw_rates(
+            values, None, np.full(20_000, 32_000), np.random.default_rng(0), 100, None, cells=32
+        ).morgans
+    )
+    assert (steps.mean(), np.median(steps)) == pytest.approx((1e-5, 2e-6), rel=0.04)
+
+
 def test_reco_spread_keeps_the_mean_rate():
-    values = {"mut": 1e-8, "mut_spread": 0, "reco": 1e-8, "reco_spread": 2}
-    drawn = draw_rates(values, None, np.full(20_000, 3200), np.random.default_rng(0), 100, None)
+    values = {
+        "mut": 1e-8,
+        "mut_spread": 0,
+        "reco": 1e-8,
+        "reco_spread": 2,
+        "hotspots": 1,
+        "gene_conversion": 0,
+    }
+    drawn = draw_rates(values, None, np.full(20_000, 3200), np.random.default_rng(0), 100, None, cells=32)
     assert drawn.morgans[:, -1].mean() == pytest.approx(3200e-8, rel=0.04)
