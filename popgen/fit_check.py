@@ -10,7 +10,7 @@ import numpy as np
 
 from .compute import choose_device, thread_count
 from .fit_design import Effort
-from .fit_features import Evidence, Tiling
+from .fit_problem import Problem
 from .fit_setup import set_up
 from .fit_spec import FitSpec
 from .gan_statistics import simulated_tiles
@@ -48,8 +48,9 @@ def _at_real_density(generator: Generator, space: Space, rng: np.random.Generato
     return scenario
 
 
-def expected_seconds(spec: FitSpec, generator: Generator, space: Space, evidence: Evidence) -> float:
+def expected_seconds(spec: FitSpec, problem: Problem) -> float:
     """On the threads in use, once the compiled code is cached."""
+    generator, space, evidence = problem.generator, problem.space, problem.evidence
     rng, layout, tiling = np.random.default_rng(0), generator.layout, evidence.tiling
     scenario, numbers = _at_real_density(generator, space, rng), rng.random(10**6)
     started = time.thread_time()
@@ -75,7 +76,7 @@ def expected_seconds(spec: FitSpec, generator: Generator, space: Space, evidence
     work += 3 * spec.evaluation_windows * scored
     if spec.method == "match":
         effort = Effort.of(space, evidence, spec.match.effort)
-        work += 2 * effort.expected_tiles * tile + 2 * spec.match.verdict_batches * batch
+        work += 2 * effort.expected_tiles * tile + (spec.match.verdict_batches * batch if window else 0)
         serial += slowness * _POINT * effort.points * 8
     else:
         plan = spec.anneal
@@ -89,10 +90,10 @@ def expected_seconds(spec: FitSpec, generator: Generator, space: Space, evidence
 
 def survey(spec: FitSpec, cache: Path) -> dict[str, Any]:
     """See `popgen.check`."""
-    generator, space, _, notes, data = set_up(spec, cache)
+    problem, _, notes, data = set_up(spec, cache)
+    generator, space = problem.generator, problem.space
     if spec.device == "gpu":
         choose_device(spec.device)
-    evidence = Evidence(Tiling.of(generator.layout))
     if spec.method == "anneal":
         held_out = generator.layout.held_out(spec.anneal.held_out)
         for blocks in (held_out, ~held_out):
@@ -101,5 +102,5 @@ def survey(spec: FitSpec, cache: Path) -> dict[str, Any]:
         "data": plain({key: value for key, value in data.items() if key not in ("digest", "simulated")}),
         "summary": [f"Model {generator.model.name}, by {spec.method}, infers {', '.join(space.free)}."],
         "notes": notes,
-        "expected_seconds": expected_seconds(spec, generator, space, evidence),
+        "expected_seconds": expected_seconds(spec, problem),
     }

@@ -41,15 +41,33 @@ def _block_losses(card: Scorecard, blocks: np.ndarray, whiten: np.ndarray) -> tu
 def _rank(
     names: list[str], results: list[dict[str, Any]], cards: list[Scorecard]
 ) -> tuple[list[dict[str, Any]], int]:
+    if len({len(card.scorable) for card in cards}) > 1:
+        raise PopgenError(
+            "the runs cut the data into different blocks; run them all with this version of popgen"
+        )
     blocks = np.logical_and.reduce([card.scorable for card in cards])
     count = int(blocks.sum())
     if count < _MIN_BLOCKS:
         raise PopgenError(
             f"the runs hold out only {count} block{'' if count == 1 else 's'} in common, and {_MIN_BLOCKS} "
-            f"are needed; give the annealed runs the same, larger `anneal.held_out`"
+            f"are needed; give a spectrum its `data.bootstraps`, or annealed runs the same, larger "
+            f"`anneal.held_out`"
         )
-    whiten = whitener(np.mean([card.prediction.per_tile for card in cards], axis=0) / cards[0].tiles, 0.02)
-    losses, noises = zip(*(_block_losses(card, blocks, whiten) for card in cards), strict=True)
+    # The runs are scored on the features that all of them answer for.
+    shared = [name for name in cards[0].claimed if all(name in card.claimed for card in cards)]
+    picks = [np.eye(len(card.observed))[:, [card.claimed[name] for name in shared]] for card in cards]
+    noise = np.mean(
+        [
+            pick.T @ card.prediction.per_tile @ pick / card.tiles
+            for card, pick in zip(cards, picks, strict=True)
+        ],
+        axis=0,
+    )
+    whiten = whitener(noise, 0.02)
+    losses, noises = zip(
+        *(_block_losses(card, blocks, pick @ whiten) for card, pick in zip(cards, picks, strict=True)),
+        strict=True,
+    )
     order = np.argsort(np.sum(losses, axis=1), kind="stable")
     ranking = []
     for index in order:
@@ -109,7 +127,8 @@ def _page(comparison: dict[str, Any]) -> Page:
     page.figure(
         figure,
         f"The loss sums, over {comparison['blocks']} blocks left out, the squared errors of the predicted "
-        "spectrum, linkage and density, in units of their noise. Intervals include simulation noise.",
+        "spectrum and density (and linkage, where all runs fit it alike), in units of their noise. Intervals "
+        "include simulation noise.",
     )
     return page
 
@@ -170,7 +189,7 @@ def compare(
     if len({result["provenance"].get("code") for result in results}) > 1:
         notes.append("These runs were made by different versions of popgen's code.")
     if preferred["verdict"] == "rejected":
-        notes.append("Even the preferred model's simulations do not pass for real; see its report.")
+        notes.append("Even the preferred model does not fit; see its report.")
     comparison = {
         "format": FORMAT,
         "preferred": preferred["run"],

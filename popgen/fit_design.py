@@ -23,33 +23,45 @@ _FIRST_TILES, _GROWTH = 8, 2.3
 #: In the last round of the search, and in the final step: the fewest tiles at a point, and the simulated
 #: tiles for each real one.
 _SEARCH_EFFORT, _FINAL_EFFORT = (32, 6), (48, 10)
+#: Real tiles beyond these add no effort: no model fits so much data to within its noise.
+_MOST_TILES = 25_000
+#: The SNPs of a full tile say about as much as this many unlinked ones.
+_INDEPENDENT_SNPS = 12
 #: The first design keeps points whose SNP density is within a factor e of the data's, from at most this many
 #: times as many.
 _CANDIDATES = 16
+#: Jobs, and full tiles in each, behind the covariance of one tile.
+_COVARIANCE_JOBS, _COVARIANCE_TILES = 16, 250
 #: Tiles between two updates of the progress bar.
 _SLAB = 5000
 
 
 class Effort(NamedTuple):
-    """Design points in a round, and tiles at each in the last round of the search and in the final step."""
+    """Design points in a round, and tiles at each in the last round of the search in the final step, and at
+    first."""
 
     points: int
     search_tiles: int
     final_tiles: int
+    first_tiles: int
 
     @classmethod
     def of(cls, space: Space, evidence: Evidence, factor: float) -> Self:
-        points = max(_FEWEST_POINTS, 5 * len(monomials(space)) // 2, 3 * len(evidence.features.items))
+        terms, layout = len(monomials(space)), evidence.tiling.layout
+        points = max(_FEWEST_POINTS, 5 * terms // 2, 3 * len(evidence.features.items))
+        # So many loci say as much as a full tile, and cost about as much.
+        loci = 1 + _INDEPENDENT_SNPS * evidence.tiles / layout.snps if layout.has_loci else 1
+        real = min(evidence.tiles, _MOST_TILES * loci)
         tiles = [
-            factor * max(least, times * evidence.tiles / points)
+            factor * max(least * loci, times * real / points)
             for least, times in (_SEARCH_EFFORT, _FINAL_EFFORT)
         ]
-        return cls(points, *(max(_FIRST_TILES, 2 * round(count / 2)) for count in tiles))
+        return cls(points, *(2 * round(max(_FIRST_TILES * loci, count) / 2) for count in (*tiles, 0)))
 
     def tiles_in(self, round_: int) -> int:
-        rounds = max(3, round(math.log(self.search_tiles / _FIRST_TILES, _GROWTH)))
-        growth = (self.search_tiles / _FIRST_TILES) ** min(1, round_ / rounds)
-        return 2 * round(_FIRST_TILES * growth / 2)
+        rounds = max(3, round(math.log(self.search_tiles / self.first_tiles, _GROWTH)))
+        growth = (self.search_tiles / self.first_tiles) ** min(1, round_ / rounds)
+        return 2 * round(self.first_tiles * growth / 2)
 
     @property
     def expected_tiles(self) -> int:
@@ -121,6 +133,13 @@ class Simulator:
         if tiling.uses_threads:
             return list(map(sums, thread_map(simulate, jobs)))
         return thread_map(lambda job: sums(simulate(job)), jobs)
+
+    def tile_covariance(self, point: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        tiles = _COVARIANCE_TILES * self.effort.first_tiles // _FIRST_TILES
+        sums = self.tile_sums(point[None].repeat(_COVARIANCE_JOBS, axis=0), tiles, rng)
+        return self.evidence.features.tile_covariance(
+            np.concatenate([part for part in sums if part is not None])
+        )
 
     def round(self, design: np.ndarray, tiles: int, rng: np.random.Generator, what: str) -> Round:
         kept, halves = [], []

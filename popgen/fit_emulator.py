@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy import linalg, optimize
 
-from .sim_models import Space
+from .sim_models import GENOME_PARAMETERS, Space
 
 _MAX_TERMS = 460
 #: The distance in the unit cube over which features are expected to bend.
@@ -19,9 +19,12 @@ _PENALTIES = 10.0 ** np.arange(-7, 3, 0.5)
 
 
 def kinks(space: Space) -> list[tuple[int, float]]:
-    """Where signed parameters cross zero in the unit cube. Pulses turn round there: features kink."""
-    ranges = [parameter.range for parameter in space.free.values()]
-    return [(i, low / (low - high)) for i, (low, high) in enumerate(ranges) if low < 0 < high]
+    """Where a model's signed parameters cross zero in the unit cube. Pulses turn round there: features
+    kink."""
+    ranges = [
+        (i, *p.range) for i, (name, p) in enumerate(space.free.items()) if name not in GENOME_PARAMETERS
+    ]
+    return [(i, low / (low - high)) for i, low, high in ranges if low < 0 < high]
 
 
 def monomials(space: Space) -> np.ndarray:
@@ -76,6 +79,18 @@ class Emulator:
     def leverage(self, points: np.ndarray) -> np.ndarray:
         """(points, targets) the variance of a prediction, over that of one design point."""
         return (self._basis(points) @ self._rotation) ** 2 @ self._variances
+
+    def deviations(self, point: np.ndarray, whiten: np.ndarray) -> np.ndarray:
+        """The parameters' posterior standard deviations about `point`, to first order."""
+        steps = np.diag(self.design.std(axis=0))
+        slopes = (
+            (self.predict(point + steps) - self.predict(point - steps))
+            @ whiten
+            / (2 * steps.sum(axis=1)[:, None])
+        )
+        return np.sqrt(
+            np.diag(np.linalg.inv(slopes @ slopes.T + 12 * np.eye(len(point))))
+        )  # the cube's variance is 1/12
 
     def leading(self, whiten: np.ndarray, points: np.ndarray, count: int) -> np.ndarray:
         """The `count` combinations of `whiten`'s columns whose predictions vary most over `points`."""

@@ -13,7 +13,7 @@ there.
 
 import math
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg, optimize, stats
@@ -21,7 +21,7 @@ from scipy import linalg, optimize, stats
 from .fit_design import Round, Simulator
 from .fit_emulator import Emulator, whitener
 from .fit_scorecard import Prediction
-from .sim_models import Estimate, Space
+from .sim_models import Estimate, Space, Status
 
 #: Added to correlations: shares that sum to one would otherwise seem to be known exactly. More is added to
 #: those of the emulator's errors, and in the search this much for each feature per design point.
@@ -30,8 +30,6 @@ _SHRINKAGE, _ERROR_SHRINKAGE, _SHRINKAGE_PER_FEATURE = 0.02, 0.1, 0.3
 _NOISE_MARGIN, _MISFIT_MARGIN = 4, 6
 #: Summaries beyond one for each parameter: features bend, so their information has more directions.
 _SPARE_SUMMARIES = 3
-#: Jobs, and tiles in each, behind the covariance of one tile.
-_COVARIANCE_JOBS, _COVARIANCE_TILES = 16, 250
 #: The final design is 2 to 4 times as wide as the posterior, but for this share of it.
 _NARROW, _WIDER = 0.4, (2, 4)
 #: It is made wide enough for the slopes' signal to be about this many times their noise.
@@ -41,6 +39,8 @@ _WALKERS = 2000
 _FAR_TO_NEAR = 4
 #: Variances count as above chance if they pass its limit by these factors, as the noise is itself estimated.
 _EMULATOR_CHANCE, _MISFIT_CHANCE = 1.3, 1.4
+#: A misfit touches a parameter if it widens its interval by this factor.
+_TOUCHED = 1.5
 #: A posterior lies inside its design if their means are within this many of the design's standard deviations.
 _INSIDE = 1.5
 #: A variance from n skewed blocks is uncertain. Times 1 + this / n, it gives about Student's quantiles.
@@ -64,6 +64,8 @@ class Summaries:
     per_tile: np.ndarray
     #: The model's own relative error in each kind of feature; empty if chance explains its misses.
     misfit: dict[str, float]
+    #: The parameters whose intervals that error widens.
+    touched: list[str]
     design: np.ndarray
 
 
@@ -95,10 +97,11 @@ def _shrunk(covariance: np.ndarray, share: float) -> np.ndarray:
 
 
 class Estimator:
-    """The analysis of one simulator's rounds. `used` marks the features that are matched."""
+    """The analysis of one simulator's rounds. `used` marks the features that are matched, and `tolerance` is
+    the covariance of an error that the model is granted in any case."""
 
-    def __init__(self, simulator: Simulator, used: np.ndarray) -> None:
-        self.simulator, self.used = simulator, used
+    def __init__(self, simulator: Simulator, used: np.ndarray, tolerance: np.ndarray) -> None:
+        self.simulator, self.used, self.tolerance = simulator, used, tolerance
         self.space, self.evidence, self.features = (
             simulator.space,
             simulator.evidence,
@@ -114,8 +117,7 @@ class Estimator:
         return self._select @ whitener(covariance, 0)
 
     def _data_noise(self, per_tile: np.ndarray) -> np.ndarray:
-        independent = _shrunk(per_tile, 0) / self.evidence.tiles
-        return self._own(independent) * self.evidence.linkage_factor(independent)
+        return self._own(self.evidence.noise(per_tile) + self.tolerance)
 
     def _misfit(self, emulator: Emulator, noise: np.ndarray, best: np.ndarray) -> Misfit:
         """The model's own error in the used features: the discrepancy of Kennedy and O'Hagan (2001).
@@ -154,13 +156,18 @@ class Estimator:
         whiten = whitener(independent, 1e-6)
         standard = evidence.influence @ compress @ whiten
         between = compress.T @ evidence.covariance @ compress
-        linkage = max(1.0, np.trace(whiten.T @ between @ whiten) / len(between))
+        linkage = max(evidence.least_linkage, np.trace(whiten.T @ between @ whiten) / len(between))
+        if len(standard) == 1:
+            return linkage * independent
         neighbours = max(0.0, (standard[1:] * standard[:-1]).sum() / ((standard**2).sum() + 1e-300))
         blocks, prior = len(standard), 2 * len(between)
         steadied = (blocks * between + prior * linkage * independent) / (blocks + prior)
         return steadied * (1 + 2 * neighbours) * (1 + _FEW_BLOCKS_COST / blocks)
 
-    def next_design(self, made: Round, tiles: int, next_tiles: int, rng: np.random.Generator) -> np.ndarray:
+    def next_design(
+        self, made: Round, tiles: int, next_tiles: int, rng: np.random.Generator
+    ) -> tuple[np.ndarray, dict[str, float]]:
+        """With the model's error in each kind of feature, as far as this round shows it."""
         emulator = Emulator(self.space, made.design, made.features)
         shrinkage = max(_SHRINKAGE, _SHRINKAGE_PER_FEATURE * self.used.sum() / len(made.design))
         error = _shrunk(self._own(_second_moment(emulator.errors)), shrinkage)
@@ -178,35 +185,35 @@ class Estimator:
         if misfit.sizes:
             whiten = self._whitener(spread + _MISFIT_MARGIN * misfit.covariance)
             draws = emulator.posterior(observed, whiten, points, rng)
-        return draws
+        return draws, misfit.sizes
 
     def summaries(self, made: Round, draws: np.ndarray, rng: np.random.Generator) -> Summaries:
         """Compress the features, weighting them by their noise and by the model's error in them."""
         emulator, observed = Emulator(self.space, made.design, made.features), self.features.observed
         error = _shrunk(self._own(_second_moment(emulator.errors)), _ERROR_SHRINKAGE)
         best = emulator.central(observed, self._whitener(error), draws)
-        points = self.simulator.nearest_possible(best, draws)[None].repeat(_COVARIANCE_JOBS, axis=0)
-        sums = self.simulator.tile_sums(points, _COVARIANCE_TILES, rng)
-        per_tile = self.features.tile_covariance(np.concatenate([part for part in sums if part is not None]))
+        per_tile = self.simulator.tile_covariance(self.simulator.nearest_possible(best, draws), rng)
         data = _shrunk(self._data_noise(per_tile), _SHRINKAGE)
         noise = data + error * emulator.leverage(best[None]).mean()
         whiten = self._whitener(noise)
         for _ in range(2):  # the best fit and the misfit depend on each other
             misfit = self._misfit(emulator, noise, emulator.central(observed, whiten, draws))
             whiten = self._whitener(noise + misfit.covariance)
+        widening = emulator.deviations(best, whiten) / emulator.deviations(best, self._whitener(noise))
+        touched = [name for name, factor in zip(self.space.free, widening, strict=True) if factor > _TOUCHED]
         compress = emulator.leading(whiten, draws, len(self.space.free) + _SPARE_SUMMARIES)
-        covariance = self._sampling_covariance(compress, per_tile)
+        covariance = self._sampling_covariance(compress, per_tile) + compress.T @ self.tolerance @ compress
         covariance += compress[self.used].T @ misfit.covariance @ compress[self.used]
         emulator_variance = compress[self.used].T @ (noise - data) @ compress[self.used]
         whiten = compress @ whitener(covariance + emulator_variance, 1e-9)
         design = self._final_design(emulator, observed, whiten, rng)
-        return Summaries(compress @ whitener(covariance, 1e-9), per_tile, misfit.sizes, design)
+        return Summaries(compress @ whitener(covariance, 1e-9), per_tile, misfit.sizes, touched, design)
 
     def _final_design(
         self, emulator: Emulator, observed: np.ndarray, whiten: np.ndarray, rng: np.random.Generator
     ) -> np.ndarray:
         """Wide enough for slopes that stand out of the simulations' noise, and no wider: features bend."""
-        points, _, tiles = self.simulator.effort
+        points, tiles = self.simulator.effort.points, self.simulator.effort.final_tiles
         width = math.sqrt(_SIGNAL_TO_NOISE * whiten.shape[1] * self.evidence.tiles / (points * tiles))
         near, far = (
             emulator.posterior(observed, whiten / w, points, rng) for w in (1, np.clip(width, *_WIDER))
@@ -276,7 +283,7 @@ def estimates_from(space: Space, point: np.ndarray, draws: np.ndarray) -> dict[s
             0.0 if low < _REACHES_BOUND * width else low,
             1.0 if 1 - high < _REACHES_BOUND * width else high,
         )
-        status: Literal["estimated", "one_sided", "at_bound", "unidentified"] = "estimated"
+        status: Status = "estimated"
         if width > _UNIDENTIFIED:
             status = "unidentified"
         elif high == 1 and 1 - middle < _SITS_ON_BOUND * width:

@@ -12,6 +12,7 @@ from .fit_report import RESULT_FORMAT
 from .genome_store import ploidy_of
 from .runs import read_result
 from .sim_generator import Generator, Scenario
+from .sim_models import GENOME_PARAMETERS
 from .sim_regions import GeneticMap
 from .spec import user_path
 from .storage import check_replaceable, new_hdf5, open_hdf5, recorded
@@ -80,7 +81,8 @@ def simulate(
     made = simulate_contigs(
         demes.load(run / "model.yaml"),
         samples,
-        settings["values"],
+        # A run stores the parameters that its version had.
+        {name: one.usual for name, one in GENOME_PARAMETERS.items()} | settings["values"],
         [bases] * contigs,
         np.random.default_rng(seed),
         block_bases=settings["rate_block"],

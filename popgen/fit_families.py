@@ -38,6 +38,11 @@ class Feature(NamedTuple):
     place: tuple[float, ...]
     powers: Mapping[str, float]
 
+    @property
+    def needs_linkage(self) -> bool:
+        """Whether its expectation depends on recombination, or on how rates vary along the genome."""
+        return self.family in ("linkage", "learned") or self.group == "variation"
+
 
 def _ratio(column: str, over: str, family: str, group: str, place: tuple[float, ...]) -> Feature:
     return Feature(column, family, group, place, {column: 1, over: -1})
@@ -130,6 +135,48 @@ class Spectrum:
 
     def tile_sums(self, regions: Regions, bases: np.ndarray) -> np.ndarray:
         return _spectrum_sums(regions, self._members, self._cell, len(self.columns))
+
+    def cell_sums(self, counts: np.ndarray) -> np.ndarray:
+        """(columns,) from a spectrum of minor counts, with an axis for each population."""
+        index = np.indices(counts.shape)
+        columns = [sum(own[axis] for own, axis in zip(cell, index, strict=True)) for cell in self._cell]
+        return np.sum(
+            [np.bincount(np.ravel(column), counts.ravel(), len(self.columns)) for column in columns], axis=0
+        )
+
+
+@njit(cache=True, nogil=True)
+def _heterozygote_sums(regions: Regions, members: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    offsets, _, alleles = regions
+    sums = np.zeros((len(offsets) - 1, 2 * len(sizes)))
+    for t in range(len(sums)):
+        for row in range(offsets[t], offsets[t + 1]):
+            for p, n in enumerate(sizes):
+                count = heterozygotes = 0
+                for w in range(alleles.shape[1]):
+                    x = alleles[row, w] & members[p, w]
+                    count += popcount(x)
+                    heterozygotes += popcount((x ^ x >> ONE) & EVEN_BITS)
+                if 1 < count < n - 1:
+                    sums[t, 2 * p] += count * (n - count) / (n - 1)
+                    sums[t, 2 * p + 1] += heterozygotes
+    return sums
+
+
+class Heterozygosity:
+    """Heterozygotes over those that random mating gives, 1 - F, at SNPs that are no singletons."""
+
+    def __init__(self, populations: Mapping[str, int]) -> None:
+        self._members, self._sizes = (
+            population_bits(populations.values()),
+            np.array(list(populations.values())),
+        )
+        pairs = [(f"expected heterozygotes in {name}", f"heterozygotes in {name}") for name in populations]
+        self.columns = [column for pair in pairs for column in pair]
+        self.features = [_ratio(found, expected, "heterozygosity", found, (0,)) for expected, found in pairs]
+
+    def tile_sums(self, regions: Regions, bases: np.ndarray) -> np.ndarray:
+        return _heterozygote_sums(regions, self._members, self._sizes)
 
 
 @njit(cache=True, nogil=True, error_model="numpy")

@@ -14,7 +14,7 @@ import numpy as np
 
 from .compute import thread_map
 from .errors import PopgenError
-from .fit_families import BASES, Density, Family, Learned, Linkage, Spectrum
+from .fit_families import BASES, Density, Family, Heterozygosity, Learned, Linkage, Spectrum
 from .sim_generator import Layout
 from .sim_regions import Regions
 
@@ -27,6 +27,10 @@ _STRETCH, _SHORTEST = 4, 64
 _BATCH, _FEWEST_TILES = 2000, 5
 #: A feature needs real data in this many tiles for its mean to be near normal.
 _MIN_TILES = 15
+#: Or, in a spectrum, this many SNPs.
+_MIN_SPECTRUM_SNPS = 30
+#: Linkage between tiles multiplies the variance by about this along a chromosome.
+_ASSUMED_LINKAGE = 2.0
 #: The share of its real value added to each numerator, which keeps the log of a rare count steady.
 _FLOOR = 0.3
 #: The share of its real value added to every column, which keeps the log of an empty one finite.
@@ -45,11 +49,21 @@ class Tiling:
     families: tuple[Family, ...]
 
     @classmethod
-    def of(cls, layout: Layout) -> Self:
-        spacing = np.diff(layout.genome.segments).sum() / layout.snps
-        rows = min(layout.genome.populations.values()) / (1 if layout.genome.phased else 2)
+    def of(cls, layout: Layout, shorter: int = 1) -> Self:
+        """Tiles that are so many times `shorter` than usual."""
+        genome, spectrum = layout.genome, Spectrum(layout.genome.populations)
+        if genome.spectrum:
+            length = layout.spacing * TILE_SNPS
+            return cls(layout, length, layout.tiles(length), (Density(), spectrum))
+        lengths, rows = (
+            np.diff(genome.segments),
+            min(genome.populations.values()) / (1 if genome.phased else 2),
+        )
+        spacing = min(lengths.sum() / layout.snps, _STRETCH * layout.spacing)
         for snps in (TILE_SNPS, TILE_SNPS // 2, TILE_SNPS // 4):
-            length = max(min(spacing, _STRETCH * layout.spacing) * snps, _SHORTEST)
+            length = max(
+                lengths.max() if genome.one_snp_per_locus else min(spacing * snps, lengths.max()), _SHORTEST
+            )
             tiles, linkage = layout.tiles(length), Linkage(layout, length)
             if not len(tiles):
                 break
@@ -57,9 +71,13 @@ class Tiling:
             pairs, squares, _ = linkage.by_distance(some)[:, -1, -1].sum(axis=0)
             if squares >= pairs * (_UNLINKED_R2 + 1 / rows) or pairs < _JUDGED_PAIRS:
                 break
+        if shorter > 1:
+            length = max(length / shorter, _SHORTEST)
+            tiles, linkage = layout.tiles(length), Linkage(layout, length)
         if len(tiles) < _FEWEST_TILES:
             raise PopgenError(f"too few SNPs: only {len(tiles)} stretches of the data are half callable")
-        return cls(layout, length, tiles, (Density(), Spectrum(layout.genome.populations), linkage))
+        diploid = [Heterozygosity(genome.populations)] if genome.ploidy == 2 else []
+        return cls(layout, length, tiles, (Density(), spectrum, *diploid, linkage))
 
     @property
     def columns(self) -> list[str]:
@@ -90,10 +108,9 @@ class Tiling:
 class Features:
     """The features that a genome can support, as a function of summed columns."""
 
-    def __init__(self, tiling: Tiling, real: np.ndarray) -> None:
-        """`real` holds the real tiles' sums."""
-        total, index = real.sum(axis=0), {name: i for i, name in enumerate(tiling.columns)}
-        enough = np.count_nonzero(real, axis=0) >= min(_MIN_TILES, max(1, len(real) // 3))
+    def __init__(self, tiling: Tiling, total: np.ndarray, enough: np.ndarray) -> None:
+        """`total` holds the real sums, and `enough` marks the columns with enough data."""
+        index = {name: i for i, name in enumerate(tiling.columns)}
         self.items = [
             feature
             for family in tiling.families
@@ -116,6 +133,10 @@ class Features:
     def of(self, sums: np.ndarray) -> np.ndarray:
         """Features (..., features) of summed tiles (..., columns)."""
         return np.log(sums @ self._mix) @ self._contrast
+
+    def ratios(self, values: np.ndarray) -> np.ndarray:
+        """The shares that these values of the features stand for, without the log and the floor."""
+        return np.exp(values / (1 + _FLOOR)) - np.exp(self.observed / (1 + _FLOOR)) * _FLOOR / (1 + _FLOOR)
 
     def influence(self, sums: np.ndarray) -> np.ndarray:
         """Each row's first-order share in the features of all rows together. The shares add up to zero."""
@@ -152,25 +173,56 @@ class Features:
         return matrices
 
 
+def _spectrum_sums(tiling: Tiling) -> tuple[np.ndarray, np.ndarray]:
+    """Of a spectrum: its sums, and the same cut into one block for each replicate, whose scatter they
+    have."""
+    file, family, bases = tiling.layout.genome.spectrum, tiling.families[1], tiling.layout.visible.total
+    assert file and isinstance(family, Spectrum)
+    sums = np.array(
+        [[bases, one.sum(), 0, *family.cell_sums(one)] for one in (file.counts, *file.replicates)]
+    )
+    total, replicates = sums[0], sums[1:]
+    if not len(replicates):
+        return total, total[None]
+    return total, total / len(replicates) + (replicates - replicates.mean(axis=0)) / math.sqrt(
+        len(replicates)
+    )
+
+
 class Evidence:
     """What the real genome says: its features, and how they vary between its blocks."""
 
     def __init__(self, tiling: Tiling) -> None:
-        real = tiling.real_sums()
-        self.tiling, self.features = tiling, Features(tiling, real)
-        self.tiles = len(real)
-        block = tiling.layout.block_of(tiling.tiles[:, 0])
-        #: The blocks that hold a tile, and each one's share of the visible bases.
-        self.block_ids, first = np.unique(block, return_index=True)
-        sums = np.add.reduceat(real, first)
-        bases = sums[:, tiling.columns.index(BASES)]
+        self.tiling, self.tiles, spectrum = tiling, len(tiling.tiles), tiling.layout.genome.spectrum
+        if spectrum:
+            total, sums = _spectrum_sums(tiling)
+            enough, self.block_ids = total >= _MIN_SPECTRUM_SNPS, np.zeros(len(sums), int)
+        else:
+            real = tiling.real_sums()
+            enough = np.count_nonzero(real, axis=0) >= min(_MIN_TILES, max(1, len(real) // 3))
+            #: The layout's blocks that hold a tile.
+            self.block_ids, first = np.unique(tiling.layout.block_of(tiling.tiles[:, 0]), return_index=True)
+            total, sums = real.sum(axis=0), np.add.reduceat(real, first)
+        self.features, bases, blocks = (
+            Features(tiling, total, enough),
+            sums[:, tiling.columns.index(BASES)],
+            len(sums),
+        )
         self.block_share = bases / bases.sum()
         #: (blocks, features)
         self.influence = self.features.influence(sums)
-        blocks = len(sums)
         #: The covariance of the observed features, linkage included.
         self.covariance = self.influence.T @ self.influence * blocks / max(blocks - 1, 1)
+        #: The least factor by which it exceeds that of independent simulated tiles. A spectrum's replicates
+        #: may show less linkage than simulations have; without any, all rests on this.
+        self.least_linkage = 1.0 if not spectrum else 0.0 if blocks > 1 else _ASSUMED_LINKAGE
 
     def linkage_factor(self, independent: np.ndarray) -> float:
         """How many times more the real features vary than they would over independent tiles."""
-        return max(1.0, float(np.median(np.diag(self.covariance) / np.diag(independent))))
+        return max(self.least_linkage, float(np.median(np.diag(self.covariance) / np.diag(independent))))
+
+    def noise(self, per_tile: np.ndarray) -> np.ndarray:
+        """The covariance of the observed features: its shape from simulated tiles, its size from real
+        blocks."""
+        independent = (per_tile + 1e-14 * np.eye(len(per_tile))) / self.tiles
+        return independent * self.linkage_factor(independent)

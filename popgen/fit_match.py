@@ -1,8 +1,13 @@
 """`method: match`: the rounds of a fit by feature matching.
 
+Linkage sharpens a history, but real genomes seldom have the even rate that a first attempt assumes. Where it
+does not fit, a second attempt adds hotspots and gene conversion; and where it still does not, a third goes
+without it.
+
 Only simulations are checkpointed. A resumed run analyses the stored rounds again, which takes little time.
 """
 
+import itertools
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -14,11 +19,12 @@ from .fit_design import Effort, Round, Simulator
 from .fit_estimator import Estimator, PosteriorSample, Summaries, estimates_from, narrowing, shift
 from .fit_families import Learned
 from .fit_features import Evidence
+from .fit_problem import Problem
+from .fit_scorecard import Residuals
 from .fit_spec import Match
 from .gan_training import Training
 from .runs import Run
-from .sim_generator import BLOCK_SNPS, Generator
-from .sim_models import Estimate, Space
+from .sim_models import Estimate
 
 log = logging.getLogger(__name__)
 
@@ -28,11 +34,24 @@ FEW_BLOCKS = 20
 _STEADY_NARROWING = 3
 #: The final step repeats, this often at most, until simulation noise adds under this share to the variance.
 _FINAL_PASSES, _NOISE_SHARE = 4, 0.3
+#: An attempt is given up once a round misses a kind of linkage by this share, or at its end if linkage's
+#: chi-square passes this share of the 99.9% point. For an even rate that is about the 98% point: the history
+#: absorbs much of a misfit, and the next attempt costs only time and some precision.
+_HOPELESS = {"even": {"r²": 0.03, "four-gamete share": 0.1}, "uneven": {"r²": 0.1}, "local": {"r²": 0.1}}
+_LINKAGE_SURPRISE = {"even": 0.75, "uneven": 2.0, "local": 2.0}
+#: Before this round the emulator spans too much of the ranges to tell.
+_FIRST_TELLING_ROUND = 3
+#: Hotspots like ours, which raise the mean rate up to fivefold, can pass for an even rate in fewer SNPs than
+#: this.
+_HIDDEN_HOTSPOTS, _SNPS_FOR_HOTSPOTS = 5, 100_000
 
 
 @dataclass(frozen=True)
 class Matched:
     estimates: dict[str, Estimate]
+    #: Of the attempt that gave the history.
+    problem: Problem
+    summaries: Summaries
     posterior: PosteriorSample
     converged: bool
     #: The entry `match` of the result.
@@ -41,24 +60,24 @@ class Matched:
 
 
 class _Rounds:
-    """Runs the rounds of one fit, and keeps their trace."""
+    """Runs the rounds of one attempt, and keeps their trace."""
 
-    def __init__(self, run: Run, settings: Match, simulator: Simulator) -> None:
-        self.run, self.settings = run, settings
+    def __init__(self, run: Run, attempt: int, settings: Match, problem: Problem) -> None:
+        self.run, self.attempt, self.settings, self.problem = run, attempt, settings, problem
         self.trace: list[dict[str, Any]] = []
-        self._use(simulator)
+        effort = Effort.of(problem.space, problem.evidence, settings.effort)
+        self._use(Simulator(problem.generator, problem.space, problem.evidence, effort))
 
     def _use(self, simulator: Simulator) -> None:
+        features = simulator.evidence.features
         self.simulator = simulator
-        self.estimator = Estimator(
-            simulator, simulator.evidence.features.family("density", *self.settings.features)
-        )
+        self.estimator = Estimator(simulator, self.problem.used(features), self.problem.tolerance(features))
 
     def _stored(
         self, name: str, rng: np.random.Generator, make: Callable[[], dict[str, np.ndarray]]
     ) -> dict[str, np.ndarray]:
-        """What `make` gave in an earlier attempt, if any, with `rng` left as `make` leaves it."""
-        if not (stored := self.run.load(name)):
+        """What `make` gave before the run was interrupted, if it was, with `rng` left as `make` leaves it."""
+        if not (stored := self.run.load(name := f"attempt{self.attempt}-{name}")):
             self.run.save(name, stored := {**make(), "rng": rng.bit_generator.state})
         rng.bit_generator.state = stored.pop("rng")
         return stored
@@ -95,14 +114,24 @@ class _Rounds:
             replace(self.simulator, evidence=Evidence(replace(tiling, families=(*tiling.families, learned))))
         )
 
-    def search(self, learned: Learned | None) -> tuple[Summaries, bool]:
-        """History matching until the design is steady; then again with the learned features, if any."""
+    def _is_hopeless(self, misfit: dict[str, float]) -> bool:
+        if not self.problem.has_fallback or len(self.trace) < _FIRST_TELLING_ROUND:
+            return False
+        return any(misfit.get(kind, 0) > most for kind, most in _HOPELESS[self.problem.linkage].items())
+
+    def search(self, learned: Learned | None) -> tuple[Summaries | None, bool]:
+        """History matching until the design is steady; then again with the learned features, if any.
+
+        Returns whether it got steady, and no summaries if the attempt is given up.
+        """
         effort, design = self.simulator.effort, self.simulator.first_design(self.run.rng(2, 0))
         while True:
             tiles, next_tiles = effort.tiles_in(len(self.trace)), effort.tiles_in(len(self.trace) + 1)
-            made, rng = self._simulate("search", design, tiles)
-            before, design = design, self.estimator.next_design(made, tiles, next_tiles, rng)
+            made, rng = self._simulate("search", before := design, tiles)
+            design, misfit = self.estimator.next_design(made, tiles, next_tiles, rng)
             self._record(design)
+            if self._is_hopeless(misfit):
+                return None, False
             steady = shift(before, design) < 1 and narrowing(before, design) < _STEADY_NARROWING
             steady = steady and tiles == effort.search_tiles
             if steady or len(self.trace) >= self.settings.max_rounds:
@@ -126,21 +155,70 @@ class _Rounds:
         return posterior
 
 
-def match(
-    run: Run, settings: Match, training: Training, generator: Generator, space: Space, evidence: Evidence
-) -> Matched:
-    """Fit. The posterior predicts the features of `evidence`, whatever others were learned."""
-    effort = Effort.of(space, evidence, settings.effort)
-    rounds = _Rounds(run, settings, Simulator(generator, space, evidence, effort))
-    learns = "learned" in settings.features
-    summaries, steady = rounds.search(
-        Learned(training, generator, list(space.free), run.rng(2, 1)) if learns else None
+def _linkage_fits(problem: Problem, posterior: PosteriorSample) -> bool:
+    features = problem.evidence.features
+    linked = problem.used(features) & [one.needs_linkage for one in features.items]
+    return (
+        Residuals.of(problem, posterior.prediction, linked).surprise(1) < _LINKAGE_SURPRISE[problem.linkage]
     )
-    posterior = rounds.conclude(summaries)
-    posterior = replace(posterior, prediction=posterior.prediction.first(len(evidence.features.items)))
+
+
+def match(run: Run, settings: Match, training: Training, problem: Problem) -> Matched:
+    """Fit. The posterior predicts the features of the problem's evidence, whatever others were learned."""
+    abandoned: dict[str, Estimate] = {}
+    for attempt in itertools.count():
+        rounds, learned = _Rounds(run, attempt, settings, problem), None
+        if "learned" in settings.features:
+            learned = Learned(training, problem.generator, list(problem.space.free), run.rng(2, 1))
+        summaries, steady = rounds.search(learned)
+        if summaries:
+            posterior = rounds.conclude(summaries)
+            posterior = replace(
+                posterior, prediction=posterior.prediction.first(len(problem.evidence.features.items))
+            )
+            if not problem.has_fallback or _linkage_fits(problem, posterior):
+                break
+        log.info("Linkage does not fit, so the fit starts again")
+        for name, (_, value, _) in rounds.trace[-1]["parameters"].items():
+            abandoned[name] = Estimate(
+                problem.space.free[name], value, "unidentified", problem.space.free[name].range
+            )
+        problem = problem.fallback()
+    assert summaries
+    evidence, layout = problem.evidence, problem.generator.layout
+    estimates = estimates_from(problem.space, posterior.best, posterior.draws)
+    estimates |= {name: one for name, one in abandoned.items() if name not in estimates}
+    # Beyond an even rate, these serve for simulations, but rest on shapes of hotspots and tracts that are
+    # assumed.
+    for name in (
+        estimates.keys() & {"reco", "reco_spread", "hotspots", "gene_conversion"}
+        if problem.linkage != "even"
+        else ()
+    ):
+        estimates[name] = replace(
+            estimates[name], status="unidentified", interval=estimates[name].parameter.range
+        )
 
     converged, notes = steady and posterior.inside_design, []
-    blocks = min(len(evidence.block_ids), generator.layout.snps // BLOCK_SNPS)
+    reco = estimates.get("reco")
+    if (
+        problem.linkage == "even"
+        and problem.has_fallback
+        and reco
+        and reco.interval
+        and layout.snps < _SNPS_FOR_HOTSPOTS
+    ):
+        estimates["reco"] = replace(reco, interval=(reco.interval[0], reco.interval[1] * _HIDDEN_HOTSPOTS))
+        notes.append(
+            "So few SNPs cannot rule out hotspots. `reco` is the rate between any, and its interval allows "
+            "for a mean "
+            f"rate {_HIDDEN_HOTSPOTS} times as high."
+        )
+    blocks = (
+        len(evidence.block_ids)
+        if layout.genome.spectrum
+        else min(len(evidence.block_ids), layout.full_blocks)
+    )
     if not converged:
         notes.append(
             "The fit has not converged, so neither estimates nor intervals can be trusted. "
@@ -151,18 +229,14 @@ def match(
             f"{share:.1%} of the values tried around the estimates could not be simulated, and the intervals "
             "leave such values out: epochs were out of order, or a region passed the limit on memory."
         )
-    if blocks < FEW_BLOCKS:
+    if blocks < FEW_BLOCKS and not layout.genome.spectrum:
         notes.append(
-            f"Too few blocks: the data fills {blocks}, at {BLOCK_SNPS:,} SNPs each, and {FEW_BLOCKS} are "
-            "needed to measure how regions differ. The intervals may be too narrow for the whole genome."
-        )
-    if summaries.misfit:
-        sizes = ", ".join(f"{size:.0%} in the {kind}" for kind, size in summaries.misfit.items())
-        notes.append(
-            f"The model misses the data by more than chance: about {sizes}. The intervals allow for it."
+            f"Too few blocks: the data fills {blocks}, and {FEW_BLOCKS} are needed to measure how regions "
+            f"differ. The intervals may be too narrow for the whole genome."
         )
     account = {
         "features": int(rounds.estimator.used.sum()),
+        "linkage": problem.linkage,
         "tile_bases": round(evidence.tiling.length),
         "tiles": evidence.tiles,
         "blocks": blocks,
@@ -170,6 +244,4 @@ def match(
         "simulation_noise_share": posterior.noise_share,
         "rounds": rounds.trace,
     }
-    return Matched(
-        estimates_from(space, posterior.best, posterior.draws), posterior, converged, account, notes
-    )
+    return Matched(estimates, problem, summaries, posterior, converged, account, notes)

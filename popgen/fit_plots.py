@@ -146,3 +146,57 @@ def rounds_figure(rounds: list[dict[str, Any]], truth: Mapping[str, float] | Non
         axes.set(title=literal(name), xlabel="round", xticks=steps[:: len(steps) // 9 + 1])
         _mark_truth(axes, truth, name)
     return figure
+
+
+def residuals_figure(spectrum: list[dict[str, Any]]) -> Figure:
+    figure, places = new_figure(9.5, 5.5), np.arange(len(spectrum))
+    shares, residuals = figure.subplots(2, 1, sharex=True, height_ratios=[2, 1])
+    shares.plot(places, [row["observed"] for row in spectrum], "o", color=COLOURS[0], label="observed")
+    shares.plot(
+        places, [row["fitted"] for row in spectrum], "_", color=COLOURS[1], markersize=12, label="fitted"
+    )
+    shares.set(yscale="log", ylabel="share of SNPs")
+    shares.legend(frameon=False)
+    residuals.axhspan(-2, 2, color="#e3e7ee")
+    residuals.bar(places, [row["z"] for row in spectrum], color=COLOURS[0])
+    step = len(spectrum) // 70 + 1
+    labels = [literal(row["class"]) for row in spectrum[::step]]
+    residuals.set_xticks(places[::step], labels, rotation=90, fontsize="x-small")
+    residuals.set(ylabel="standard errors")
+    return figure
+
+
+def samples_figure(table: Mapping[str, list]) -> Figure:
+    """Principal components, and each sample's kinship, heterozygosity and depth against its missing calls."""
+    panels = [
+        ("pc1", "pc2", "PC 1", "PC 2"),
+        ("missing", "kinship", "share of calls missing", "kinship with the closest sample"),
+    ]
+    panels.append(("missing", "heterozygosity", "share of calls missing", "heterozygous share of calls"))
+    if "depth" in table:
+        panels.append(("depth", "heterozygosity", "mean depth", "heterozygous share of calls"))
+    figure, homes, left_out = (
+        new_figure(9.5, 6.4),
+        np.array(table["population"]),
+        np.array(table["left_out"]) != "",
+    )
+    for number, (x, y, xlabel, ylabel) in enumerate(panels, 1):
+        axes, points = (
+            figure.add_subplot(2, 2, number, xlabel=xlabel, ylabel=ylabel),
+            np.array([table[x], table[y]], float).T,
+        )
+        for home, colour in zip(dict.fromkeys(table["population"]), COLOURS, strict=False):
+            axes.scatter(
+                *points[(homes == home) & ~left_out].T, marker=".", color=colour, label=literal(home)
+            )
+            axes.scatter(*points[(homes == home) & left_out].T, marker="x", color=colour)
+        for row in np.flatnonzero(left_out)[:12]:
+            axes.annotate(
+                literal(table["sample"][row]),
+                tuple(points[row]),
+                (3, 3),
+                textcoords="offset points",
+                fontsize="x-small",
+            )
+    figure.axes[0].legend(frameon=False, fontsize="small")
+    return figure

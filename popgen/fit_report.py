@@ -13,6 +13,7 @@ RESULT_FORMAT = "popgen-fit/1"
 _DASHED = " Dashed: the truth."
 _STATUS = {
     "estimated": "",
+    "reference": "the unit",
     "at_bound": "on a bound",
     "one_sided": "interval cut by the range",
     "unidentified": "not identified",
@@ -86,13 +87,18 @@ def _estimates(page: Page, result: Mapping[str, Any]) -> None:
 
 def _matching(page: Page, result: Mapping[str, Any]) -> None:
     verdict, match, names = result["verdict"], result["match"], result["correlation"]["names"]
-    page.heading("Do the simulations pass for real?")
+    page.heading("Does the model fit?")
     page.text(verdict["text"])
     if verdict["telling"]:
         rows = [
             [item["name"], f"{item['simulated_excess']:+.0%}", item["z"]] for item in verdict["telling"][:10]
         ]
         page.table(["Statistic", "Simulated against real", "Standard errors"], rows)
+    page.figure(
+        fit_plots.residuals_figure(result["spectrum"]),
+        "The observed and fitted spectrum, in classes of minor allele count, and observed less fitted in "
+        "standard errors.",
+    )
     page.heading("Correlations between the estimates")
     matrix = [
         [None if value is None else f"{value:+.2f}" for value in row]
@@ -163,6 +169,9 @@ def write_report(
             f"{statistics['windows']:,} windows of each. "
             "A missing call counts as the major allele on both sides.",
         )
+    if samples := result["samples"]:
+        page.heading("The samples")
+        page.figure(fit_plots.samples_figure(samples), "Each point is a sample. Crosses were left out.")
     page.heading("Data")
     if result["observation"]:
         page.text(f"Like the data, the simulations have {'; '.join(result['observation'])}.")

@@ -1,12 +1,17 @@
 """A fit's predicted features beside the real ones, block by block: `scorecard.h5`, which `compare` reads."""
 
+import itertools
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from scipy import stats
 
 from .compute import thread_map
+from .fit_emulator import whitener
+from .fit_families import Feature
 from .fit_features import Evidence
+from .fit_problem import Problem
 from .gan_windows import split
 from .sim_generator import Generator, Scenario
 from .storage import new_hdf5, open_hdf5
@@ -14,6 +19,8 @@ from .storage import new_hdf5, open_hdf5
 FORMAT = "popgen-scorecard/1"
 #: A prediction simulates about as many tiles as the data has, within these numbers of jobs of this size.
 _JOB_TILES, _JOBS = 250, (16, 200)
+#: Added to correlations: shares that sum to one would otherwise seem to be known exactly.
+_SHRINKAGE = 0.02
 
 
 class Prediction(NamedTuple):
@@ -32,6 +39,37 @@ class Prediction(NamedTuple):
         return Prediction(self.mean[:count], *(matrix[:count, :count] for matrix in self[1:]))
 
 
+class Residuals(NamedTuple):
+    """Of some features: predicted less observed, and the covariance that chance gives that."""
+
+    features: list[Feature]
+    excess: np.ndarray
+    noise: np.ndarray
+
+    @classmethod
+    def of(cls, problem: Problem, prediction: Prediction, chosen: np.ndarray) -> "Residuals":
+        evidence, features = problem.evidence, problem.evidence.features
+        noise = evidence.noise(prediction.per_tile)
+        # A feature whose blocks scatter more than the others' keeps its own variance.
+        noise += np.diag((np.diag(evidence.covariance) - np.diag(noise)).clip(0))
+        noise += prediction.noise + problem.tolerance(features)
+        excess = prediction.mean - features.observed
+        return cls(
+            list(itertools.compress(features.items, chosen)), excess[chosen], noise[np.ix_(chosen, chosen)]
+        )
+
+    @property
+    def z(self) -> np.ndarray:
+        return self.excess / np.sqrt(np.diag(self.noise))
+
+    def surprise(self, fitted: int) -> float:
+        """Chi-square over its 99.9% point, after so many parameters were fitted to these features."""
+        if not len(self.excess):
+            return 0.0
+        chi_square = ((self.excess @ whitener(self.noise, _SHRINKAGE)) ** 2).sum()
+        return float(chi_square / stats.chi2.isf(1e-3, max(len(self.excess) - fitted, 1)))
+
+
 class Scorecard(NamedTuple):
     prediction: Prediction
     observed: np.ndarray
@@ -41,6 +79,8 @@ class Scorecard(NamedTuple):
     #: (blocks,) those that the fit never saw, or can be refitted without through `response`.
     scorable: np.ndarray
     tiles: int
+    #: The place among the features of each one that the fit answers for, by name.
+    claimed: dict[str, int]
 
 
 def predict(
@@ -60,11 +100,13 @@ def predict(
     return Prediction(features.of(sums.sum(axis=0)), per_tile / len(sums), per_tile, np.zeros_like(per_tile))
 
 
-def write_scorecard(path: Path, evidence: Evidence, prediction: Prediction, scorable: np.ndarray) -> None:
+def write_scorecard(path: Path, problem: Problem, prediction: Prediction, scorable: np.ndarray) -> None:
     """`scorable` marks the layout's blocks."""
+    evidence = problem.evidence
     with new_hdf5(path, FORMAT) as file:
         file.attrs["tiles"] = evidence.tiles
         file.update(prediction._asdict())
+        file["no_say"] = [i for i, one in enumerate(evidence.features.items) if not problem.answers_for(one)]
         file.update(
             observed=evidence.features.observed, influence=evidence.influence, share=evidence.block_share
         )
@@ -76,5 +118,7 @@ def write_scorecard(path: Path, evidence: Evidence, prediction: Prediction, scor
 def read_scorecard(path: Path) -> Scorecard:
     with open_hdf5(path, FORMAT) as file:
         prediction = Prediction(*(file[name][()] for name in Prediction._fields))
-        observed, influence, share, scorable = (file[name][()] for name in Scorecard._fields[1:-1])
-        return Scorecard(prediction, observed, influence, share, scorable, int(file.attrs["tiles"]))
+        observed, influence, share, scorable = (file[name][()] for name in Scorecard._fields[1:-2])
+        no_say = set(file.get("no_say", ()))
+        claimed = {name: i for i, name in enumerate(file["names"].asstr()) if i not in no_say}
+        return Scorecard(prediction, observed, influence, share, scorable, int(file.attrs["tiles"]), claimed)

@@ -2,6 +2,8 @@
 
 import logging
 import math
+from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,74 +11,93 @@ import numpy as np
 
 from .compute import track
 from .errors import PopgenError
-from .fit_spec import MAX_INFERRED, FitSpec
+from .fit_problem import Problem, asked_for, lacks_linkage, pose
+from .fit_spec import FitSpec
+from .genome_folded import spectrum_genome
 from .genome_maps import read_maps
 from .genome_prepare import prepare_genome
-from .genome_store import FORMAT, Genome, write_genome
+from .genome_spec import GenomeData
+from .genome_store import FORMAT, Genome, open_genome, write_genome
 from .sim_generator import Generator, Layout
-from .sim_models import Model, Space, read_model
+from .sim_models import Model, Space, inbreeding_names, read_model
 from .sim_regions import GeneticMap
 from .storage import prepared
 
 log = logging.getLogger(__name__)
 
 MIN_SNPS = 500
+#: If more of the listed loci than this have their one SNP, how many have one says nothing of the sizes.
+_SATURATED = 0.9
+#: What the genome's parameters can be, whatever their ranges.
+_LIMITS = {
+    "mut": (1e-15, 1e-3),
+    "reco": (0, 1e-3),
+    "mut_spread": (0, 3),
+    "reco_spread": (0, 3),
+    "hotspots": (1, 1000),
+    "gene_conversion": (0, 1e-4),
+    "singleton_loss": (0, 1),
+    "doubleton_loss": (0, 1),
+    "singleton_error": (-1, 0.99),
+}
 _PAPER_HAPLOTYPES = {1: 198, 2: 98}
 
 
 class Setup(NamedTuple):
-    generator: Generator
-    space: Space
+    problem: Problem
     #: In a simulation study, what made the data. No fitting code is given it.
     truth: dict[str, float] | None
     notes: list[str]
     #: The entry `data` of the result.
     data: dict[str, Any]
 
+    @property
+    def generator(self) -> Generator:
+        return self.problem.generator
+
+    @property
+    def space(self) -> Space:
+        return self.problem.space
+
 
 def _check_values(model: Model, values: dict[str, float], key: str) -> None:
+    limits = _LIMITS | dict.fromkeys(inbreeding_names(len(model.samples)), (0, 1))
     for name, value in values.items():
         if name not in model.parameters:
             raise PopgenError(
                 f"{key}: `{name}` is not a parameter of {model.name}: {', '.join(model.parameters)}"
             )
-        limit = {"mut": 1e-3, "reco": 1e-3, "mut_spread": 3, "reco_spread": 3, "singleton_loss": 1}.get(name)
-        if limit and not (0 <= value <= limit and (value > 0 or name != "mut")):
+        low, high = limits.get(name, (-math.inf, math.inf))
+        if not low <= value <= high:
             raise PopgenError(
-                f"{key}.{name}: expected {model.parameters[name].unit}, from 0 to {limit:g}; found {value:g}"
+                f"{key}.{name}: expected {model.parameters[name].unit}, from {low:g} to {high:g}; found "
+                f"{value:g}"
             )
 
 
-def parameter_space(spec: FitSpec, model: Model) -> Space:
-    """Which parameters are free. Matching also frees `mut_spread`, unless the spec fixes it."""
-    has_map = bool(spec.data and spec.data.genetic_map)
-    usual = [name for name, p in model.parameters.items() if not p.fixed and not (has_map and name == "reco")]
-    names = [name for name in usual if name not in spec.fixed] if spec.infer is None else list(spec.infer)
+def _check_parameters(spec: FitSpec, model: Model) -> None:
+    """All that can be said before the data is read."""
+    names, data = asked_for(spec, model), spec.data
     _check_values(model, spec.fixed, "fixed")
     _check_values(model, {name: p.range[1] for name, p in model.parameters.items()}, "ranges")
-    for name in names:
-        if name not in model.parameters:
-            raise PopgenError(
-                f"infer: `{name}` is not a parameter of {model.name}: {', '.join(model.parameters)}"
-            )
-    if has_map and "reco" in [*names, *spec.fixed]:
+    if unknown := [name for name in names if name not in model.parameters]:
+        raise PopgenError(
+            f"infer: `{unknown[0]}` is not a parameter of {model.name}: {', '.join(model.parameters)}"
+        )
+    if data and data.genetic_map and "reco" in [*names, *spec.fixed]:
         raise PopgenError(
             "`reco` is inferred or fixed, but data.genetic_map gives the rates; remove one of them"
         )
-    if spec.method == "match" and "mut_spread" not in spec.fixed:
-        names.append("mut_spread")
-    free = {name: model.parameters[name] for name in names}
-    if not 0 < len(free) <= MAX_INFERRED:
-        raise PopgenError(
-            f"infer: expected from 1 to the limit of {MAX_INFERRED} parameters, found {len(free)}"
-        )
-    fixed = {name: value for name, value in (model.defaults() | spec.fixed).items() if name not in free}
-    if spec.data and "mut" in fixed and "mut" not in spec.fixed and not model.states_mut:
+    if (
+        data
+        and data.sequence_length != "unknown"
+        and "mut" not in [*names, *spec.fixed]
+        and not model.states_mut
+    ):
         raise PopgenError(
             "fixed.mut: give your species' mutation rate per base per generation, as in `fixed: "
             "{mut: 1.25e-8}` for humans. Every size and time scales with it."
         )
-    return Space(free, fixed)
 
 
 def _study_genome(spec: FitSpec, cache: Path) -> tuple[Genome, dict[str, float]]:
@@ -85,6 +106,12 @@ def _study_genome(spec: FitSpec, cache: Path) -> tuple[Genome, dict[str, float]]
     _check_values(model, spec.simulate or {}, "simulate")
     shared = {name: value for name, value in spec.fixed.items() if name in model.parameters}
     truth = model.defaults() | shared | (spec.simulate or {})
+    if flaws := [
+        name
+        for name in ("singleton_error", "doubleton_loss", *inbreeding_names(len(model.samples)))
+        if truth[name]
+    ]:
+        raise PopgenError(f"simulate: msprime's genomes cannot have `{flaws[0]}`; give a VCF that has it")
     graph = model.graph(truth)
     counts = study.haplotypes or [_PAPER_HAPLOTYPES.get(len(model.samples), 66)] * len(model.samples)
     if len(counts) != len(model.samples):
@@ -108,37 +135,94 @@ def _study_genome(spec: FitSpec, cache: Path) -> tuple[Genome, dict[str, float]]
         write_genome(path, contigs, populations=samples)
 
     settings = [FORMAT, str(graph), truth, samples, lengths[0], pieces, seed, spec.rate_block]
-    return Genome(prepared(cache, "study", settings, build)), truth
+    return open_genome(prepared(cache, "study", settings, build)), truth
 
 
-def set_up(spec: FitSpec, cache: Path) -> Setup:
-    model = read_model(spec.model, spec.ranges)
-    space, data, truth = parameter_space(spec, model), spec.data, None
-    given = len(data.haplotypes) or 1 if data else len(model.samples)
-    if data is None:
-        genome, truth = _study_genome(spec, cache)
-        given = len(genome.populations)
-    if given != len(model.samples):
+def _check_populations(model: Model, populations: Collection[str]) -> None:
+    if (given := len(populations) or 1) != len(model.samples):
         raise PopgenError(
             f"data.haplotypes: model {model.name} samples {len(model.samples)} "
             f"({', '.join(model.samples)}), and the spec gives {given} population{'s' if given > 1 else ''}"
         )
-    names, demes = ([name.casefold() for name in n] for n in (data.haplotypes if data else (), model.samples))
+    names, demes = ([name.casefold() for name in n] for n in (populations, model.samples))
     if names != demes and sorted(names) == sorted(demes):
         raise PopgenError(f"data.haplotypes: list them in the model's order: {', '.join(model.samples)}")
-    maps = read_maps(data.genetic_map) if data and data.genetic_map else None
-    if data:
-        genome = prepare_genome(data, cache, clean=spec.clean)
-    if len(genome.position) < MIN_SNPS:
-        source = data.vcf[0] if data else "simulate"
+
+
+def _real_genome(spec: FitSpec, data: GenomeData, model: Model, cache: Path) -> Genome:
+    if not data.spectrum:
+        _check_populations(model, data.haplotypes)
+    genome = spectrum_genome(data) if data.spectrum else prepare_genome(data, cache, clean=spec.clean)
+    if (
+        genome.one_snp_per_locus
+        and genome.length_known
+        and len(genome.position) > _SATURATED * len(genome.segments)
+    ):
         raise PopgenError(
-            f"{source}: too few SNPs: {len(genome.position):,} are usable, and a fit needs {MIN_SNPS}"
+            f"{data.vcf[0]}: nearly every locus has a SNP, and only one was kept of each, so the file does "
+            f"not show how diverse they are. Give all the SNPs, or set `sequence_length: unknown` for a "
+            f"relative history."
         )
+    return genome
+
+
+def _notes(spec: FitSpec, problem: Problem) -> list[str]:
+    generator, data, notes = problem.generator, spec.data, []
+    model, genome = generator.model, generator.layout.genome
+    if (
+        data
+        and len(model.samples) > 1
+        and list(map(str.casefold, genome.populations)) != list(map(str.casefold, model.samples))
+    ):
+        roles = (f"{name} is `{deme}`" for name, deme in zip(genome.populations, model.samples, strict=True))
+        notes.append(f"In the model, {', '.join(roles)}: the order of `haplotypes` decides.")
+    if name := problem.reference:
+        notes.append(
+            f"With no sequence length, sizes are relative to {name}, and times count 2 {name} generations. "
+            f"`ranges`, `fixed`, the drawing and `model.yaml` take {name} to be "
+            f"{problem.space.fixed[name]:,.0f}."
+        )
+    elif data and "mut" in problem.space.fixed and "mut" not in spec.fixed:
+        notes.append(
+            f"`mut` is the model's own, {problem.space.fixed['mut']:g}; set your species' under `fixed`."
+        )
+    if (
+        data
+        and "reco" in problem.space.fixed
+        and not (lacks_linkage(genome) or data.genetic_map or "reco" in spec.fixed)
+    ):
+        notes.append(
+            f"Assumed `reco` = {problem.space.fixed['reco']:g}; set your species' own under `fixed`."
+        )
+    if (unit := model.template.get("time_units", "generations")) != "generations":
+        notes.append(f"The model's times are in {unit}. Its drawing and `model.yaml` are in generations.")
+    if data and genome.ploidy == 1 and not (data.inbred or data.spectrum):
+        notes.append("Sizes count diploid individuals; for a haploid organism, double them.")
+    if generator.genetic_map and generator.genetic_map.use == "stretch":
+        notes.append("The map does not cover the data's contigs, so simulations take random stretches of it.")
+    return notes
+
+
+def set_up(spec: FitSpec, cache: Path) -> Setup:
+    model, data = read_model(spec.model, spec.ranges), spec.data
+    _check_parameters(spec, model)
+    maps = read_maps(data.genetic_map) if data and data.genetic_map else None
+    genome, truth = (_real_genome(spec, data, model, cache), None) if data else _study_genome(spec, cache)
+    _check_populations(model, genome.populations)
     account = genome.summary | {
         "populations": genome.populations,
         "digest": genome.digest,
         "simulated": bool(truth),
     }
+    if (
+        spec.method == "match"
+        and genome.ploidy == 2
+        and not (spec.clean or genome.spectrum or (data and data.phased))
+    ):
+        genome = replace(genome, phased=False)  # errors of phase would pass for recombination
+    if (snps := genome.summary["snps"]) < MIN_SNPS:
+        source = (data.spectrum or data.vcf[0]) if data else "simulate"
+        raise PopgenError(f"{source}: too few SNPs: {snps:,} are usable, and a fit needs {MIN_SNPS}")
     genetic_map = None
     if maps:
         account["genetic_map"] = maps.summary(genome.contigs)
@@ -148,24 +232,10 @@ def set_up(spec: FitSpec, cache: Path) -> Setup:
             if paper
             else GeneticMap.along(genome, maps.contigs)
         )
-    generator = Generator(
-        model, Layout(genome), spec.engine, genetic_map, spec.rate_block, data.snp_share if data else 1.0
+    snp_share = genome.snp_share * (data.snp_share if data else 1)
+    generator, notes = (
+        Generator(model, Layout(genome), spec.engine, genetic_map, spec.rate_block, snp_share),
+        list(genome.notes),
     )
-
-    notes = list(genome.notes)
-    if len(names) > 1 and names != demes:
-        roles = (f"{name} is `{deme}`" for name, deme in zip(genome.populations, model.samples, strict=True))
-        notes.append(f"In the model, {', '.join(roles)}: the order of `haplotypes` decides.")
-    for name in ("mut", "reco"):
-        if data and name in space.fixed and name not in spec.fixed and not (maps and name == "reco"):
-            notes.append(
-                f"Assumed `{name}` = {space.fixed[name]:g}, the model's default. Estimates depend on it; set "
-                "your species' own under `fixed`."
-            )
-    if (unit := model.template.get("time_units", "generations")) != "generations":
-        notes.append(f"The model's times are in {unit}. Its drawing and `model.yaml` are in generations.")
-    if data and genome.ploidy == 1 and not data.inbred:
-        notes.append("Sizes count diploid individuals; for a haploid organism, double them.")
-    if genetic_map and genetic_map.use == "stretch":
-        notes.append("The map does not cover the data's contigs, so simulations take random stretches of it.")
-    return Setup(generator, space, truth, notes, account)
+    problem = pose(spec, generator, notes)
+    return Setup(problem, truth, notes + _notes(spec, problem), account)

@@ -47,7 +47,7 @@ class Match(Section):
     max_rounds: int = Field(default=16, ge=2, le=100)
     """Rounds of search before the fit gives up and says that it has not converged."""
     verdict_batches: int = Field(default=300, ge=1, le=100_000)
-    """Training batches of the discriminator that judges the fit, and of its power check."""
+    """Training batches of the discriminator whose accuracy is told beside the verdict."""
 
 
 def _model_file(name: Any) -> Path:
@@ -95,6 +95,10 @@ class FitSpec(RunSpec):
     """Settings of `method: anneal`."""
     network: NetworkSettings = NetworkSettings()
     """Settings of the discriminator."""
+
+    @property
+    def model_is_catalogued(self) -> bool:
+        return self.model.resolve().parent == CATALOGUE.resolve()
 
     @model_validator(mode="before")
     @classmethod

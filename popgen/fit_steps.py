@@ -2,7 +2,7 @@
 
 import logging
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import demes
@@ -10,18 +10,19 @@ import numpy as np
 
 from .compute import choose_device, thread_count
 from .fit_export import write_generator
-from .fit_features import Evidence, Tiling
 from .fit_match import match
+from .fit_problem import Problem
 from .fit_report import RESULT_FORMAT, may_be_zero, summary_lines, write_report
-from .fit_scorecard import Prediction, predict, write_scorecard
+from .fit_scorecard import Prediction, Residuals, predict, write_scorecard
 from .fit_setup import Setup, set_up
 from .fit_spec import FitSpec
-from .fit_verdict import PERTURBATION, Verdict, discriminate, misfit_statistics
+from .fit_verdict import Verdict, discriminate
 from .gan_anneal import anneal
 from .gan_network import Architecture
 from .gan_statistics import evaluate
 from .gan_training import Training
 from .gan_windows import TooFewWindows
+from .genome_store import Genome
 from .runs import Run, dispensable
 from .sim_generator import Scenario
 from .sim_models import Estimate
@@ -37,12 +38,14 @@ OUTPUTS = (
     "generator.h5",
     "discriminator.keras",
 )
+_NUISANCE = ("singleton_error", "doubleton_loss", "hotspots", "gene_conversion")
 
 
 @dataclass(frozen=True)
 class Fitted:
     """What either method leaves."""
 
+    problem: Problem
     estimates: dict[str, Estimate]
     scenario: Scenario
     #: With the blocks on which it can be scored; None if it failed.
@@ -56,47 +59,55 @@ class Fitted:
 
 
 def _scenario(setup: Setup, estimates: dict[str, Estimate]) -> Scenario:
-    return setup.generator.scenario({name: one.value for name, one in estimates.items()} | setup.space.fixed)
+    return setup.generator.scenario(setup.space.fixed | {name: one.value for name, one in estimates.items()})
 
 
-def _by_matching(run: Run, spec: FitSpec, setup: Setup, training: Training, evidence: Evidence) -> Fitted:
+def _spectrum(problem: Problem, prediction: Prediction) -> list[dict[str, Any]]:
+    """Each class's observed and fitted share of the SNPs."""
+    features = problem.evidence.features
+    z = Residuals.of(problem, prediction, np.ones(len(features.items), bool)).z
+    columns = features.ratios(features.observed), features.ratios(prediction.mean), -z
+    return [
+        {
+            "class": one.name.removeprefix("share of SNPs with minor count "),
+            "observed": real,
+            "fitted": fitted,
+            "z": z,
+        }
+        for one, real, fitted, z in zip(features.items, *columns, strict=True)
+        if one.family == "spectrum"
+    ]
+
+
+def _by_matching(run: Run, spec: FitSpec, setup: Setup, training: Training) -> Fitted:
     generator, started = setup.generator, run.seconds
-    matched = match(run, spec.match, training, generator, setup.space, evidence)
-    seconds, scenario, posterior = (
-        run.seconds - started,
-        _scenario(setup, matched.estimates),
-        matched.posterior,
-    )
-    verdict, network, batches = (
-        Verdict(misfit_statistics(evidence, posterior.prediction)),
-        None,
-        spec.match.verdict_batches,
-    )
-    log.info("Training a fresh discriminator on the fit, and another on a known error")
-    with dispensable("The discriminator's verdict", matched.notes), suppress(TooFewWindows):
-        accuracy, trained = discriminate(training, batches, generator, scenario, run.rng(3, 0))
-        power, _ = discriminate(
-            training, batches, generator, generator.resized(scenario, PERTURBATION), run.rng(3, 1)
+    matched = match(run, spec.match, training, setup.problem)
+    seconds, scenario = run.seconds - started, _scenario(setup, matched.estimates)
+    verdict, network, prediction = Verdict.of(matched), None, matched.posterior.prediction
+    with dispensable("The discriminator", matched.notes), suppress(TooFewWindows):
+        accuracy, trained = discriminate(
+            training, spec.match.verdict_batches, generator, scenario, run.rng(3, 0)
         )
-        verdict, network = Verdict(verdict.misses, accuracy, power), (trained.architecture, trained.weights)
+        verdict, network = replace(verdict, accuracy=accuracy), (trained.architecture, trained.weights)
     entries = {
         "correlation": {
-            "names": list(matched.estimates),
-            "matrix": np.atleast_2d(np.corrcoef(posterior.draws.T)),
+            "names": list(matched.problem.space.free),
+            "matrix": np.atleast_2d(np.corrcoef(matched.posterior.draws.T)),
         },
         "converged": matched.converged,
         "match": matched.account,
+        "spectrum": _spectrum(matched.problem, prediction),
         "estimation_seconds": seconds,
         "verdict": verdict.written(),
         "accuracy": {"held_out": verdict.accuracy and verdict.accuracy.estimate},
     }
     everywhere = np.ones(generator.layout.blocks, bool)
     return Fitted(
-        matched.estimates, scenario, posterior.prediction, everywhere, network, entries, matched.notes
+        matched.problem, matched.estimates, scenario, prediction, everywhere, network, entries, matched.notes
     )
 
 
-def _by_annealing(run: Run, spec: FitSpec, setup: Setup, training: Training, evidence: Evidence) -> Fitted:
+def _by_annealing(run: Run, spec: FitSpec, setup: Setup, training: Training) -> Fitted:
     generator, started = setup.generator, run.seconds
     estimates, architecture, weights, outcomes, selected, notes = anneal(
         run, spec.anneal, training, generator, setup.space
@@ -108,22 +119,29 @@ def _by_annealing(run: Run, spec: FitSpec, setup: Setup, training: Training, evi
     }
     scenario, prediction = _scenario(setup, estimates), None
     with dispensable("The scorecard", notes):
-        prediction = predict(generator, scenario, evidence, run.rng(4))
+        prediction = predict(generator, scenario, setup.problem.evidence, run.rng(4))
     held_out = generator.layout.held_out(spec.anneal.held_out)
-    return Fitted(estimates, scenario, prediction, held_out, (architecture, weights), entries, notes)
+    return Fitted(
+        setup.problem, estimates, scenario, prediction, held_out, (architecture, weights), entries, notes
+    )
 
 
-def _status_notes(parameters: dict[str, dict[str, Any]], setup: Setup) -> list[str]:
-    notes = []
+def _status_notes(parameters: dict[str, dict[str, Any]]) -> list[str]:
+    # That these are hard to pin down is no news.
+    notes, parameters = (
+        [],
+        {
+            name: entry
+            for name, entry in parameters.items()
+            if name not in _NUISANCE or entry["status"] == "at_bound"
+        },
+    )
     if loose := [name for name, entry in parameters.items() if entry["status"] == "unidentified"]:
-        notes.append(f"The data does not identify {', '.join(loose)}: much of the range fits about as well.")
-    if "reco" in parameters and "reco_spread" not in parameters and not setup.truth:
         notes.append(
-            "`reco` is the even rate that best explains the linkage. Where recombination has hotspots, it "
-            "lies well below a genetic map's mean; give a map, or infer `reco_spread` too."
+            f"The data does not identify {', '.join(loose)}: do not quote {'them' if loose[1:] else 'it'}."
         )
     for name, entry in parameters.items():
-        low, high = setup.space.free[name].range
+        low, high = entry["range"]
         if entry["status"] == "one_sided" and not may_be_zero(entry):
             notes.append(
                 f"The interval of {name} ends where its range does, {low:g} to {high:g}, so the data may "
@@ -142,8 +160,16 @@ def _status_notes(parameters: dict[str, dict[str, Any]], setup: Setup) -> list[s
     return notes
 
 
+def _sample_table(genome: Genome) -> dict[str, list]:
+    table, depths = genome.sample_table, dict(zip(genome.samples, genome.depth, strict=False))
+    return table | {"depth": [depths.get(name) for name in table["sample"]]} if table and depths else table
+
+
 def _result(spec: FitSpec, setup: Setup, fitted: Fitted, device: str) -> dict[str, Any]:
-    generator, parameters = setup.generator, {name: one.written() for name, one in fitted.estimates.items()}
+    generator, parameters = (
+        setup.generator,
+        {name: one.written() for name, one in setup.problem.reported(fitted.estimates).items()},
+    )
     result = {
         "format": RESULT_FORMAT,
         "label": spec.label,
@@ -154,16 +180,17 @@ def _result(spec: FitSpec, setup: Setup, fitted: Fitted, device: str) -> dict[st
         "fixed": {
             name: value
             for name, value in setup.space.fixed.items()
-            if not (generator.genetic_map and name == "reco")
+            if name not in fitted.estimates and not (generator.genetic_map and name == "reco")
         },
         "truth": setup.truth,
         "data": setup.data,
+        "samples": _sample_table(generator.layout.genome),
         "observation": [
             text for step in generator.layout.steps if (text := step.describe(fitted.scenario.values))
         ],
         "engine": generator.engine,
         "device": device,
-        "notes": fitted.notes + _status_notes(parameters, setup) + setup.notes,
+        "notes": fitted.notes + _status_notes(parameters) + setup.notes,
     }
     return plain(result | {"summary": summary_lines(result)})
 
@@ -176,11 +203,8 @@ def carry_out(run: Run, spec: FitSpec) -> dict[str, Any]:
         f"{layout.snps:,} SNPs of {layout.haplotypes} haplotypes; networks on the {device.upper()}; "
         f"{thread_count()} threads"
     )
-    training, evidence = (
-        Training(spec.network, device, spec.S, spec.evaluation_windows),
-        Evidence(Tiling.of(layout)),
-    )
-    fitted = (_by_matching if spec.method == "match" else _by_annealing)(run, spec, setup, training, evidence)
+    training = Training(spec.network, device, spec.S, spec.evaluation_windows)
+    fitted = (_by_matching if spec.method == "match" else _by_annealing)(run, spec, setup, training)
     result = _result(spec, setup, fitted, device)
 
     log.info("Writing the report")
@@ -191,7 +215,7 @@ def carry_out(run: Run, spec: FitSpec) -> dict[str, Any]:
         write_generator(path, generator, scenario)
     if fitted.prediction:
         with run.output("scorecard.h5") as path:
-            write_scorecard(path, evidence, fitted.prediction, fitted.scorable)
+            write_scorecard(path, fitted.problem, fitted.prediction, fitted.scorable)
     with dispensable("The table of statistics", notes), suppress(TooFewWindows):
         statistics = plain(evaluate(generator, scenario, spec.S, spec.evaluation_windows, run.rng(5)))
         write_json(run.staged("statistics.json"), statistics)

@@ -1,25 +1,35 @@
-"""Do the simulations pass for real? A fresh discriminator decides, beside a check of its power."""
+"""Does the model fit? How large its misfit is, its likely cause, and which estimates it touches.
+
+The verdict rests on the features that gave the estimates. A discriminator's accuracy is told beside it and
+decides nothing: it varies with the seed, and answers to parameters of which the data says
+nothing.
+"""
 
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
-from .fit_features import Evidence
-from .fit_scorecard import Prediction
+from .fit_families import Feature
+from .fit_match import Matched
+from .fit_problem import lacks_linkage
+from .fit_scorecard import Residuals
 from .gan_network import Discriminator, sharp_architecture
 from .gan_training import Accuracy, Training, held_out_accuracy, new_discriminator, train
 from .gan_windows import WindowSource
 from .sim_generator import Generator, Scenario
 
-#: The power check multiplies every population size by this.
-PERTURBATION = 1.3
-#: The share of blocks kept for scoring.
+#: The share of blocks kept for scoring a discriminator.
 _HELD_OUT = 0.4
-#: An accuracy counts as better than a coin only if its whole interval lies above this.
-_COIN = 0.51
-#: A feature gives the simulations away when it is off by this many standard errors, and by this share.
-_MISFIT_Z, _MISFIT_SHARE = 5.0, 0.02
+#: A feature is missed if it is off by this many standard errors, and by this share; less moves no estimate
+#: far.
+_MISS_Z, _MISS_SHARE = 3.0, 0.02
+#: A fit passes if its chi-square is within the first multiple of the 99.9% point, and is rejected beyond the
+#: second. The noise is itself estimated, and the gap keeps another seed from turning one verdict into the
+#: other.
+_PASSES, _REJECTED = 1.1, 1.5
+#: To pass, it must have this many features more than parameters, typically known to within this share.
+_SPARE_FEATURES, _PRECISION = 2, 0.15
 
 
 class Miss(NamedTuple):
@@ -28,19 +38,109 @@ class Miss(NamedTuple):
     z: float
 
 
-def misfit_statistics(evidence: Evidence, prediction: Prediction) -> list[Miss]:
-    """The features in which simulations clearly differ from the real genome, the worst first."""
-    independent = prediction.per_tile / evidence.tiles + 1e-14 * np.eye(len(prediction.mean))
-    variance = np.maximum(
-        np.diag(evidence.covariance), np.diag(independent) * evidence.linkage_factor(independent)
-    )
-    excess = prediction.mean - evidence.features.observed
-    z = excess / np.sqrt(variance + np.diag(prediction.noise))
-    return [
-        Miss(evidence.features.items[i].name, float(np.expm1(excess[i])), float(z[i]))
-        for i in np.argsort(-abs(z))
-        if abs(z[i]) > _MISFIT_Z and abs(excess[i]) > _MISFIT_SHARE
-    ]
+def _likely_cause(worst: Feature, excess: float, features: list[Feature]) -> str:
+    commonest = max(sum(one.place) for one in features if one.group == worst.group)
+    if worst.family == "heterozygosity":
+        return "structure within the population, or errors in calling heterozygotes"
+    if worst.family == "linkage":
+        return "hotspots, gene conversion or errors of phase, which `clean` does not allow for"
+    if worst.family != "spectrum":
+        return "a range that excludes the true value, or bases that were not sequenced"
+    if len(worst.place) > 1:
+        return "gene flow or changes of size that the model lacks"
+    if worst.place[0] <= 3:
+        return "a recent change of size that the model lacks, or errors in calling rare alleles"
+    if worst.place[0] >= commonest - 1 and excess < 0:
+        return "an old change of size that the model lacks, hidden structure, or collapsed paralogs"
+    return "a change of size that the model lacks, or linked selection"
+
+
+@dataclass(frozen=True)
+class Verdict:
+    status: Literal["rejected", "passed", "inconclusive"]
+    #: The worst first.
+    misses: list[Miss]
+    cause: str
+    #: The parameters whose intervals the misfit widens.
+    touched: list[str]
+    #: See `Problem.linkage`; empty if the data has none.
+    linkage: str
+    accuracy: Accuracy | None = None
+
+    @classmethod
+    def of(cls, matched: Matched) -> Self:
+        problem, fitted = matched.problem, len(matched.problem.space.free)
+        residuals = Residuals.of(
+            problem, matched.posterior.prediction, problem.used(problem.evidence.features)
+        )
+        (features, excess, noise), z, surprise = residuals, residuals.z, residuals.surprise(fitted)
+        linkage = "" if lacks_linkage(problem.generator.layout.genome) else problem.linkage
+        if surprise < _PASSES or abs(excess).max() < _MISS_SHARE:
+            precise = len(features) >= fitted + _SPARE_FEATURES and np.median(np.diag(noise)) < _PRECISION**2
+            return cls("passed" if precise and matched.converged else "inconclusive", [], "", [], linkage)
+        order = np.argsort(-abs(z))
+        missed = [i for i in order if abs(z[i]) > _MISS_Z and abs(excess[i]) > _MISS_SHARE] or order[
+            :1
+        ].tolist()
+        misses = [Miss(features[i].name, float(np.expm1(excess[i])), float(z[i])) for i in missed]
+        cause = _likely_cause(features[missed[0]], excess[missed[0]], features)
+        return cls(
+            "rejected" if surprise > _REJECTED else "inconclusive",
+            misses,
+            cause,
+            matched.summaries.touched,
+            linkage,
+        )
+
+    @property
+    def text(self) -> str:
+        if self.misses:
+            worst = "; ".join(f"{miss.name} ({miss.simulated_excess:+.0%})" for miss in self.misses[:3])
+            words = [
+                f"The model {'does not fit' if self.status == 'rejected' else 'may not fit'}: it is off by "
+                f"up to {max(abs(miss.simulated_excess) for miss in self.misses):.0%}. As simulated against "
+                f"real: {worst}.",
+                f"The likely cause is {self.cause}.",
+                f"This touches {', '.join(self.touched)} most, whose intervals are widened for it."
+                if self.touched
+                else "It widens no interval much.",
+                "The estimates describe the nearest history that the model offers, which may not be the "
+                "true one.",
+            ]
+        elif self.status == "passed":
+            words = [
+                "The model fits: the features that gave the estimates match within chance, or within 2%."
+            ]
+        else:
+            words = ["Nothing speaks against the model, but this run could not have shown a misfit."]
+        if self.linkage == "uneven":
+            words.append(
+                "Linkage does not fit an even rate of recombination, so hotspots and gene conversion were "
+                "allowed for, and `reco` is unknown."
+            )
+        elif self.linkage == "none":
+            words.append(
+                "Linkage does not fit, even with hotspots and gene conversion. It had no say in the "
+                "history, and `reco` is unknown."
+            )
+        if accuracy := self.accuracy:
+            words.append(
+                f"On unseen blocks a fresh discriminator tells simulations from "
+                f"the data {accuracy.estimate:.0%} of the time ({accuracy.low:.0%} to {accuracy.high:.0%}); "
+                f"a coin gets 50%."
+            )
+        return " ".join(words)
+
+    def written(self) -> dict[str, Any]:
+        """Its entry in `result.json`."""
+        return {
+            "status": self.status,
+            "text": self.text,
+            "telling": [miss._asdict() for miss in self.misses],
+            "cause": self.cause,
+            "touched": self.touched,
+            "accuracy": self.accuracy and self.accuracy._asdict(),
+        }
 
 
 def discriminate(
@@ -53,60 +153,3 @@ def discriminate(
     network = new_discriminator(architecture, training.settings, training.device, rng)
     train(network, seen, scenario, batches, training.settings.batch, rng)
     return held_out_accuracy(network, unseen, scenario, training.windows, rng), network
-
-
-@dataclass(frozen=True)
-class Verdict:
-    misses: list[Miss]
-    #: A discriminator's, against the fit and against a known error; None if none could be trained.
-    accuracy: Accuracy | None = None
-    power: Accuracy | None = None
-
-    @property
-    def status(self) -> Literal["rejected", "passed", "inconclusive"]:
-        fitted, power = self.accuracy, self.power
-        if self.misses or (fitted and fitted.low > _COIN):
-            return "rejected"
-        # To pass, the fit must also be clearly harder to catch than the known error is.
-        return (
-            "passed"
-            if fitted and power and power.low > _COIN and fitted.high < power.estimate
-            else "inconclusive"
-        )
-
-    @property
-    def text(self) -> str:
-        def told(accuracy: Accuracy) -> str:
-            return f"{accuracy.estimate:.1%} of the time ({accuracy.low:.1%} to {accuracy.high:.1%})"
-
-        words = {
-            "rejected": ["The simulations do not pass for real."],
-            "passed": ["The simulations pass for real."],
-            "inconclusive": ["There is too little data to say whether the simulations pass for real."],
-        }[self.status]
-        if self.accuracy and self.power:
-            words.append(
-                f"On blocks that it never saw, a fresh discriminator is right {told(self.accuracy)}; a coin "
-                f"gets 50%. Trained alike against sizes {PERTURBATION - 1:.0%} too large, it is right "
-                f"{told(self.power)}."
-            )
-        else:
-            words.append("No discriminator was trained, so the verdict rests on the statistics alone.")
-        if self.misses:
-            worst = [f"{miss.name} ({miss.simulated_excess:+.0%})" for miss in self.misses[:3]]
-            words.append(f"What gives them away, as simulated against real: {'; '.join(worst)}.")
-        elif self.status == "rejected":
-            words.append("No single statistic gives them away.")
-        return " ".join(words)
-
-    def written(self) -> dict[str, Any]:
-        """Its entry in `result.json`."""
-        accuracy, power = (one and one._asdict() for one in (self.accuracy, self.power))
-        misses = [miss._asdict() for miss in self.misses]
-        return {
-            "status": self.status,
-            "text": self.text,
-            "accuracy": accuracy,
-            "power": power,
-            "telling": misses,
-        }

@@ -166,7 +166,8 @@ def peer(
     ):
         if run.finished:
             return run.finished
-        generator, space, truth, *_ = set_up(resolved, run.cache)
+        setup = set_up(resolved, run.cache)
+        generator, space, truth = setup.generator, setup.space, setup.truth
         genome, model, started = generator.layout.genome, generator.model, run.seconds
         estimates = resolved.estimates or fit_moments(genome, model, space, resolved.seed)
         seconds = run.seconds - started

@@ -343,7 +343,9 @@ class _JobMaker:
             return self._files(run)
         if not self.is_stand_in(run):
             found = (self.data.data if self.data else bundled_data)(experiment.haplotypes)
-            return {"data": found, "data.masking": "mirror" if method == "match" else "half"}
+            if method == "match":
+                return {"data": found}
+            return {"data": found, "data.masking": "half", "clean": True}
         source = experiment.stand_in or name
         return {
             "label": f"A simulated stand-in for {' and '.join(experiment.haplotypes)}; not real data.",

@@ -197,6 +197,20 @@ class Run:
                 check_replaceable(path, force or self.staged("result.json").exists())
         self._resume_or_start(force)
 
+    def _is_same_as(self, stored: dict[str, Any]) -> bool:
+        """Whether another version ran this spec on these inputs. It may have known fewer keys."""
+
+        def agree(theirs: Any, ours: Any, given: Any) -> bool:
+            if not (isinstance(theirs, dict) and isinstance(ours, dict)):
+                return theirs == ours
+            given = given if isinstance(given, dict) else {}
+            same = (key in ours and agree(item, ours[key], given.get(key)) for key, item in theirs.items())
+            return all(same) and [key for key in ours if key in theirs or key in given] == list(theirs)
+
+        ours = self.provenance()
+        given = self.spec.model_dump(by_alias=True, exclude_defaults=True)
+        return stored.get("inputs") == ours["inputs"] and agree(stored.get("spec"), ours["spec"], given)
+
     def _finished_result(self) -> dict[str, Any]:
         try:
             result = read_result(self.folder)
@@ -205,7 +219,9 @@ class Run:
                 raise PopgenError(f"{error}. Move it away, or choose another --out.") from None
             raise PopgenError(f"{error}. {_AGAIN}") from None
         same_code = result["provenance"].get("code") == self.code
-        if result["provenance"].get("fingerprint") != self.fingerprint:
+        if result["provenance"].get("fingerprint") != self.fingerprint and (
+            same_code or not self._is_same_as(result["provenance"])
+        ):
             what = "spec or data" if same_code else "spec, data or version of popgen"
             raise PopgenError(f"{self.folder}: holds a finished run of another {what}. {_AGAIN}")
         if lost := [name for name in result["files"] if not (self.folder / name).exists()]:

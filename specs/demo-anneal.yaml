@@ -2,5 +2,6 @@
 extends: demo.yaml
 label: 1000 Genomes CEU, chromosome 20, 1-4 Mb, on a shortened schedule.
 method: anneal
+clean: true
 data: {masking: half}
 anneal: {iterations: 100, pretrain_sets: 3}

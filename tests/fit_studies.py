@@ -7,10 +7,10 @@ import numpy as np
 from genomes import training_of
 
 from popgen.compute import using_threads
-from popgen.fit_features import Evidence, Tiling
 from popgen.fit_match import match
 from popgen.fit_setup import set_up
 from popgen.fit_spec import FitSpec
+from popgen.fit_verdict import Verdict
 from popgen.runs import open_run
 from popgen.spec import load_spec
 
@@ -27,11 +27,14 @@ def estimate(document, cache):
         using_threads(None),
     ):
         setup = set_up(spec, cache)
-        started, evidence = time.process_time(), Evidence(Tiling.of(setup.generator.layout))
-        matched = match(run, spec.match, training_of(spec), setup.generator, setup.space, evidence)
+        started = time.process_time()
+        matched = match(run, spec.match, training_of(spec), setup.problem)
     return {
-        "parameters": {name: one.written() for name, one in matched.estimates.items()},
+        "parameters": {
+            name: one.written() for name, one in setup.problem.reported(matched.estimates).items()
+        },
         "correlation": np.corrcoef(matched.posterior.draws.T),
+        "verdict": Verdict.of(matched).written(),
         "converged": matched.converged,
         "match": matched.account,
         "notes": matched.notes,

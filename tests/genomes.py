@@ -15,7 +15,7 @@ from popgen.spec import load_spec
 def study(cache, model="im", haplotypes=(20, 14), bases=1e6, truth=None, **keys):
     """The spec and the set-up of a simulation study."""
     size = {"haplotypes": list(haplotypes), "bases": bases, "contig_bases": 5e5}
-    spec = load_spec(FitSpec, {"model": model, "simulate": truth or {}, "study": size} | keys)
+    spec = load_spec(FitSpec, {"model": model, "simulate": truth or {}, "study": size, "clean": True} | keys)
     return spec, set_up(spec, cache)
 
 

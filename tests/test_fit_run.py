@@ -15,9 +15,7 @@ import popgen
 from popgen import fit_steps, gan_anneal
 from popgen.fit_estimator import estimates_from
 from popgen.fit_report import summary_lines
-from popgen.fit_verdict import Verdict
 from popgen.gan_anneal import Annealer, select
-from popgen.gan_training import Accuracy
 from popgen.runs import Run
 from popgen.sim_models import Parameter, Space
 
@@ -71,7 +69,7 @@ def test_a_run_interrupted_after_every_checkpoint_ends_like_an_unbroken_one(meth
 
     assert keras.models.load_model(tmp_path / "broken" / "discriminator.keras").input_shape == (
         None,
-        16,
+        16 if method == "anneal" else 8,
         36,
         2,
     )
@@ -86,7 +84,7 @@ def test_matching_finds_the_truth_and_says_when_it_was_cut_short(tmp_path):
 
 
 def test_a_ridge_and_a_bound_get_no_tight_interval(tmp_path):
-    ridge = estimate(TINY | {"infer": ["Ne", "mut", "reco"]}, tmp_path)[0]
+    ridge = estimate(TINY | {"infer": ["Ne", "mut", "reco"], "clean": True}, tmp_path)[0]
     assert {ridge["parameters"][name]["status"] for name in ("Ne", "mut", "reco")} == {"unidentified"}
     assert ridge["correlation"][0][1] < -0.95
     pressed = estimate(TINY | {"ranges": {"Ne": [1000, 5000]}}, tmp_path)[0]["parameters"]["Ne"]
@@ -141,7 +139,7 @@ graph: {demes: [{name: a, epochs: [{start_size: N, end_time: T1}, {end_time: T2}
 def test_learned_features_join_the_match(tmp_path, monkeypatch):
     monkeypatch.setattr("popgen.fit_families._LEARNING_BATCHES", 20)
     result, _ = estimate(TINY | {"match": {"effort": 0.3, "features": ["learned"]}}, tmp_path)
-    assert result["match"]["features"] == 2 + 3
+    assert result["match"]["features"] == 2 + 4
     assert result["parameters"]["Ne"]["estimate"] == pytest.approx(7000, rel=0.15)
 
 
@@ -170,22 +168,6 @@ def test_annealing_moves_one_parameter_at_a_time_toward_the_truth(tmp_path):
         step["accepted"] for step in annealer.chain.trace
     ]
     assert path[-1, 0] > 4000
-
-
-@pytest.mark.parametrize(
-    ("fitted", "power", "status"),
-    [
-        ((0.48, 0.52), 0.65, "passed"),
-        ((0.5, 0.7), 0.65, "inconclusive"),
-        ((0.55, 0.6), 0.65, "rejected"),
-        ((0.48, 0.52), 0.53, "inconclusive"),
-    ],
-)
-def test_a_verdict_passes_only_what_it_had_the_power_to_reject(fitted, power, status):
-    def accuracy(low, high):
-        return Accuracy((low + high) / 2, low, high)
-
-    assert Verdict([], accuracy(*fitted), accuracy(power - 0.04, power + 0.04)).status == status
 
 
 def test_selection_drops_degenerate_runs():

@@ -37,7 +37,8 @@ def clean(tmp_path_factory):
 def generator_for(tmp_path, contigs, vcf=None, **data):
     data["vcf"] = write_vcf(tmp_path / "calls.vcf", contigs, **(vcf or {}))
     return set_up(
-        load_spec(FitSpec, {"model": "const", "data": data, "fixed": {"mut": 1.25e-8}}), tmp_path
+        load_spec(FitSpec, {"model": "const", "data": data, "fixed": {"mut": 1.25e-8}, "clean": True}),
+        tmp_path,
     ).generator
 
 
@@ -95,7 +96,9 @@ def test_nothing_of_the_reference_allele_survives(clean, tmp_path, phased):
     for swap in (0, 1):
         missing = uneven_missingness(12, np.random.default_rng(1))
         swapped = [(name, length, at, alleles ^ swap) for name, length, at, alleles in contigs]
-        layout = generator_for(tmp_path, swapped, {"phased": phased, "missing": missing}).layout
+        layout = generator_for(
+            tmp_path, swapped, {"phased": phased, "missing": missing}, check_filters=False
+        ).layout
         seen.append(layout.read_tiles(layout.genome.segments).alleles)
     assert np.array_equal(*seen)
     assert np.bitwise_count(seen[0]).max() == 12
@@ -144,8 +147,7 @@ def test_the_papers_rule_keeps_half_callable_windows(clean, tmp_path):
 @pytest.mark.parametrize("phased", [True, False])
 def test_tile_sums_against_a_plain_count(tmp_path, phased):
     genome = study(tmp_path, "im", [70, 30], 2e5)[1].generator.layout.genome
-    object.__setattr__(genome, "phased", phased)
-    layout = Layout(genome)
+    layout = Layout(dataclasses.replace(genome, phased=phased))
     tiling = Tiling.of(layout)
     tile = tiling.tiles[1:2]
     regions = layout.read_tiles(tile)
@@ -164,7 +166,7 @@ def test_tile_sums_against_a_plain_count(tmp_path, phased):
     column = {name: i for i, name in enumerate(tiling.columns)}
     private = (bits[:, :70].sum(axis=1) == 1) & (bits[:, 70:].sum(axis=1) == 0)
     assert sums[column["share of SNPs with minor count 1 in pop1 and 0 in pop2"]] == private.sum() > 0
-    assert sums[1] == sums[3 : -expected.size].sum() == len(bits)
+    assert sums[1] == sums[3 : -expected.size - 4].sum() == len(bits)
 
 
 def test_statistics_against_scikit_allel():

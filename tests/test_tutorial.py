@@ -56,7 +56,7 @@ def test_the_readers_own_model_wins_and_holds_the_truth(followed):
         own["parameters"][k]["low"] < value < own["parameters"][k]["high"] for k, value in TRUTH.items()
     )
     assert (own["verdict"]["status"], constant["verdict"]["status"]) == ("passed", "rejected")
-    assert "minor count 1 in mine" in constant["verdict"]["text"]
+    assert "share of SNPs with minor count" in constant["verdict"]["text"]
     ranking = read(folder / "comparison" / "compare.json")["ranking"]
     assert [(row["model"], row["worse"]) for row in ranking] == [("two_epochs", False), ("const", True)]
     assert "Preferred: two_epochs" in (folder / "comparison" / "compare.html").read_text()

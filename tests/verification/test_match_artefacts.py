@@ -28,7 +28,7 @@ def spoilt(genome, folder, faults):
         "haplotypes": {"A": 64, "B": 64},
         "callable": write_holey_mask(folder / "mask.bed", contigs, rng) if "masked" in faults else None,
     }
-    return {"model": "im", "data": data}
+    return {"model": "im", "data": data, "fixed": {"mut": 1.25e-8}}
 
 
 def check(title, result):

@@ -1,0 +1,278 @@
+"""What a fit infers and from which features, once the data has been seen: the allowances for field data."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from .compiled import EVEN_BITS, population_bits
+from .errors import PopgenError
+from .fit_families import Feature
+from .fit_features import Evidence, Features, Tiling
+from .fit_spec import MAX_INFERRED, FitSpec
+from .genome_store import Genome
+from .sim_generator import Generator
+from .sim_models import Estimate, Model, Parameter, Space, inbreeding_names
+
+#: What recombination is taken to be like: an even rate; that with hotspots and gene conversion; one rate for
+#: both within loci that are too short to tell them apart; or nothing, as linkage has no say.
+Recombination = Literal["even", "uneven", "local", "none"]
+_LINKAGE_PARAMETERS = ("reco", "reco_spread", "hotspots", "gene_conversion", "mut_spread")
+#: Gene conversion is searched up to this many times `mut`; humans have about 2. Its cost grows with the
+#: square of a tile's length, so tiles are then this many times shorter.
+_MOST_CONVERSION, _SHORTER_TILES = 16, 8
+#: The hotspots and tracts of the simulations are not the real ones, so linkage is then granted these relative
+#: errors. Recombination, and errors in genotypes, move four-gamete shares about eight times as far as r^2.
+_TOLERANCE = {"variation": 0.01, "r²": 0.015, "four-gamete share": 0.12}
+#: With fewer haplotypes, singletons are most of what there is to fit.
+_HAPLOTYPES_FOR_ERRORS = 8
+#: Heterozygotes are lacking if F is above this, by this many standard errors over parts of so many SNPs in
+#: all.
+_INBRED, _INBRED_Z, _PARTS, _JUDGED_SNPS = 0.02, 3, 50, 200_000
+#: Above this dropout, what the depths leave unexplained of it matters too, and F takes that up.
+_LOW_DEPTH = 0.02
+#: A joint caller's genotypes depend on each other in ways that the simulations lack. So features are granted
+#: relative errors of these times its dropout, and above _BLURRED, at a depth of about 5, linkage has no say.
+_JOINT_TOLERANCE = {"spectrum": 0.5, "heterozygosity": 0.2, "r²": 1.3, "four-gamete share": 3.0}
+_BLURRED = 0.08
+#: Without a length: `mut` is searched within this factor of what the default history needs, and the
+#: catalogue's sizes and times within these of the ancestral size and of their own ranges.
+_THETA_FACTOR, _SIZE_FACTOR, _TIME_FACTOR = 30, 30, 4
+#: With one SNP to a locus, the SNPs from which it was chosen are unknown; the default history has between
+#: these.
+_SNPS_AT_A_LOCUS = (0.3, 6)
+
+
+@dataclass(frozen=True)
+class Problem:
+    generator: Generator
+    space: Space
+    evidence: Evidence
+    #: The families of features that the spec matches.
+    families: tuple[str, ...]
+    linkage: Recombination
+    #: Whether a misfit of linkage leads to another attempt, and the parameters that the first such would
+    #: free.
+    has_fallback: bool
+    spare: dict[str, Parameter]
+    #: Without a sequence length: the parameter that is held fixed, and to which the others are relative.
+    reference: str | None
+
+    def fallback(self) -> "Problem":
+        """The attempt after this one."""
+        free, fixed, layout = self.space.free, self.space.fixed, self.generator.layout
+        if self.linkage == "even" and self.spare:
+            space = Space(
+                free | self.spare, {name: value for name, value in fixed.items() if name not in self.spare}
+            )
+            return replace(
+                self, space=space, evidence=Evidence(Tiling.of(layout, _SHORTER_TILES)), linkage="uneven"
+            )
+        kept = {name: one for name, one in free.items() if name not in _LINKAGE_PARAMETERS}
+        usual = {name: self.generator.model.parameters[name].usual for name in free if name not in kept}
+        return replace(
+            self,
+            space=Space(kept, fixed | usual),
+            evidence=Evidence(Tiling.of(layout)),
+            linkage="none",
+            has_fallback=False,
+        )
+
+    def answers_for(self, feature: Feature) -> bool:
+        """Whether the fit should predict this feature."""
+        if feature.needs_linkage:
+            return self.linkage != "none"
+        return feature.family != "density" or not (
+            self.generator.layout.genome.one_snp_per_locus and self.reference
+        )
+
+    def used(self, features: Features) -> np.ndarray:
+        """Marks those of them that are matched."""
+        families = {"density", *self.families}
+        if self.space.free.keys() & inbreeding_names(len(self.generator.samples)):
+            families.add("heterozygosity")
+        return np.array([one.family in families and self.answers_for(one) for one in features.items])
+
+    def tolerance(self, features: Features) -> np.ndarray:
+        """The covariance of the error that the model is granted in any case."""
+        blur, assumed = _joint_dropout(self.generator.layout.genome), self.linkage in ("uneven", "local")
+        errors = {
+            kind: blur * _JOINT_TOLERANCE.get(kind, 0) + assumed * _TOLERANCE.get(kind, 0)
+            for kind in _JOINT_TOLERANCE | _TOLERANCE
+        }
+        granted = np.diag(
+            [errors.get(one.group, 0.0) ** 2 * (one.family == "density") for one in features.items]
+        )
+        for kind, correlation in features.misfit_correlations().items():
+            granted += correlation * errors.get(kind, 0) ** 2
+        return granted
+
+    def reported(self, estimates: dict[str, Estimate]) -> dict[str, Estimate]:
+        """As they are or, without a sequence length, in dadi's units."""
+        if not self.reference:
+            return estimates
+        size, parameter = self.space.fixed[self.reference], self.generator.model.parameters[self.reference]
+        graph = self.generator.model.template
+        units = {
+            parameter.unit: (size, "ancestral sizes"),
+            graph.get("time_units", "generations"): (
+                2 * size * graph.get("generation_time", 1),
+                "2N generations",
+            ),
+            "per generation": (1 / (2 * size), "per 2N generations"),
+        }
+        every = {self.reference: Estimate(parameter, size, "reference", (size, size))} | estimates
+        return {
+            name: one.in_units(*units.get(one.parameter.unit, (1, one.parameter.unit)))
+            for name, one in every.items()
+            if name != "mut"
+        }
+
+
+def lacks_linkage(genome: Genome) -> bool:
+    """Whether the data says nothing sound of linkage."""
+    return (
+        bool(genome.spectrum)
+        or genome.one_snp_per_locus
+        or not genome.length_known
+        or _joint_dropout(genome) > _BLURRED
+    )
+
+
+def _dropout(genome: Genome) -> np.ndarray:
+    """The share of each sample's heterozygotes that is lost at common SNPs."""
+    return np.array(genome.dropout)[:, 1].sum(axis=1) if genome.dropout else np.zeros(len(genome.samples))
+
+
+def _joint_dropout(genome: Genome) -> float:
+    return float(_dropout(genome).mean()) if genome.joint_calls else 0.0
+
+
+def _lack_heterozygotes(genome: Genome) -> list[bool]:
+    """For each population, whether it has fewer than random mating and its depths give."""
+    sizes = list(genome.populations.values())
+    if genome.spectrum:
+        # Every history gives a log-convex spectrum, and inbreeding turns singletons into doubletons.
+        both = genome.spectrum.counts + np.flip(genome.spectrum.counts)
+        margins = [np.moveaxis(both, p, 0).reshape(n + 1, -1).sum(axis=1) for p, n in enumerate(sizes)]
+        return [
+            len(c) > 4
+            and c[1:4].all()
+            and np.log(c[2] ** 2 / (c[1] * c[3])) > _INBRED + _INBRED_Z * np.sqrt(6 / c[1:4].min())
+            for c in margins
+        ]
+    rows = np.unique(np.linspace(0, len(genome.position) - 1, _JUDGED_SNPS).astype(int))
+    dropout = _dropout(genome)
+    lacking = []
+    for own, lost in zip(population_bits(sizes), np.split(dropout, np.cumsum(sizes)[:-1] // 2), strict=True):
+        x = genome.alleles[rows] & own
+        called = own & ~genome.missing[rows] if genome.missing is not None else own[None]
+        count, n, found = (
+            np.bitwise_count(bits).sum(axis=1, dtype=int) for bits in (x, called, (x ^ x >> 1) & EVEN_BITS)
+        )
+        expected = count * (n - count) / np.maximum(n - 1, 1)
+        shortfall = np.array(
+            [part.sum() for part in np.array_split((1 - _INBRED) * expected - found, _PARTS)]
+        )
+        lacking.append(
+            lost.mean() > _LOW_DEPTH or shortfall.mean() > _INBRED_Z * shortfall.std() / np.sqrt(_PARTS)
+        )
+    return lacking
+
+
+def _allowances(spec: FitSpec, genome: Genome, notes: list[str]) -> list[str]:
+    """The parameters that matching infers unasked, unless the spec fixes them."""
+    names = [] if lacks_linkage(genome) else ["mut_spread"]
+    if spec.clean:
+        return names
+    haplotypes = sum(genome.populations.values())
+    has_singletons = genome.min_count == 1 and genome.min_frequency * haplotypes <= 1
+    if haplotypes < _HAPLOTYPES_FOR_ERRORS:
+        notes.append(
+            "With so few haplotypes, calling errors cannot be told from the history, and are not allowed for."
+        )
+    elif has_singletons and "singleton_loss" not in [*spec.fixed, *(spec.infer or ())]:
+        names.append("singleton_error")
+    if _joint_dropout(genome) > _LOW_DEPTH:
+        names.append("doubleton_loss")
+    if genome.ploidy == 2:
+        lacking = _lack_heterozygotes(genome)
+        names += [name for name, lacks in zip(inbreeding_names(len(lacking)), lacking, strict=True) if lacks]
+    return names
+
+
+def _without_length(
+    spec: FitSpec, generator: Generator, free: dict[str, Parameter], fixed: dict[str, float]
+) -> str:
+    """Fix the ancestral size and free `mut` in its place, as dadi does with theta. Returns that size's
+    name."""
+    model, layout = generator.model, generator.layout
+    if not (reference := model.ancestral_size()):
+        raise PopgenError(
+            f"data.sequence_length: `unknown` gives the history relative to the ancestral size, so in model "
+            f"{model.name} "
+            "the `start_size` of the first deme's first epoch must be one parameter"
+        )
+    parameter, size = model.parameters[reference], fixed[reference]
+    free.pop(reference, None)
+    if reference in spec.ranges and reference not in spec.fixed:
+        size = fixed[reference] = float(parameter.from_unit(0.5))
+    for name, one in free.items():
+        wider = {
+            "individuals": (size / _SIZE_FACTOR, size * _SIZE_FACTOR),
+            "generations": (one.range[0] / _TIME_FACTOR, one.range[1] * _TIME_FACTOR),
+        }
+        if spec.model_is_catalogued and name not in spec.ranges and one.unit in wider:
+            free[name] = one.model_copy(update={"range": wider[one.unit]})
+    # Watterson's estimate, for a population of the ancestral size.
+    mut = 1 / (layout.spacing * 4 * size * (1 / np.arange(1, layout.haplotypes)).sum())
+    low, high = _SNPS_AT_A_LOCUS if layout.genome.one_snp_per_locus else (1 / _THETA_FACTOR, _THETA_FACTOR)
+    free["mut"], fixed["mut"] = Parameter(range=(mut * low, mut * high), scale="log"), mut
+    return reference
+
+
+def asked_for(spec: FitSpec, model: Model) -> list[str]:
+    """The parameters that the spec infers, by name or by default."""
+    has_map = bool(spec.data and spec.data.genetic_map)
+    usual = [name for name, p in model.parameters.items() if not p.fixed and not (has_map and name == "reco")]
+    return [name for name in usual if name not in spec.fixed] if spec.infer is None else list(spec.infer)
+
+
+def pose(spec: FitSpec, generator: Generator, notes: list[str]) -> Problem:
+    model, genome, matches = generator.model, generator.layout.genome, spec.method == "match"
+    names = asked_for(spec, model) + [
+        name for name in (_allowances(spec, genome, notes) if matches else ()) if name not in spec.fixed
+    ]
+    if lacks_linkage(genome):
+        names = [name for name in names if name not in _LINKAGE_PARAMETERS]
+    free, fixed = {name: model.parameters[name] for name in names}, model.defaults() | spec.fixed
+    reference = None if genome.length_known else _without_length(spec, generator, free, fixed)
+    if lacks_linkage(genome) and "reco" not in spec.fixed:
+        fixed["reco"] = fixed["mut"]  # it changes the noise alone
+    if not 0 < len(free) <= MAX_INFERRED:
+        raise PopgenError(
+            f"infer: expected from 1 to the limit of {MAX_INFERRED} parameters, found {len(free)}"
+        )
+    space = Space(free, {name: value for name, value in fixed.items() if name not in free})
+    # A fit that leans on linkage alone, or infers nothing else, has nothing to fall back on.
+    has_fallback = {"spectrum", "linkage"} <= {*spec.match.features} and not (
+        spec.clean or lacks_linkage(genome)
+    )
+    evidence = Evidence(Tiling.of(generator.layout))
+    has_fallback = (
+        has_fallback and bool(free.keys() - _LINKAGE_PARAMETERS) and any(evidence.features.family("linkage"))
+    )
+    spare = {
+        name: model.parameters[name]
+        for name in ("hotspots", "gene_conversion")
+        if name not in [*free, *spec.fixed]
+    }
+    if "gene_conversion" in spare and "gene_conversion" not in spec.ranges:
+        spare["gene_conversion"] = spare["gene_conversion"].model_copy(
+            update={"range": (0, _MOST_CONVERSION * fixed["mut"])}
+        )
+    local = has_fallback and generator.layout.has_loci
+    linkage: Recombination = "none" if lacks_linkage(genome) else "local" if local else "even"
+    return Problem(
+        generator, space, evidence, tuple(spec.match.features), linkage, has_fallback, spare, reference
+    )
