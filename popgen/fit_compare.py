@@ -79,7 +79,9 @@ def _rank(
                 "run": names[index],
                 "model": results[index]["model"],
                 "method": results[index]["method"],
-                "parameters": len(results[index]["parameters"]),
+                "parameters": round(
+                    results[index].get("effective_parameters", len(results[index]["parameters"]))
+                ),
                 "excess_loss": excess,
                 "low": excess - margin,
                 "high": excess + margin,

@@ -25,8 +25,6 @@ _FIRST_TILES, _GROWTH = 8, 2.3
 _SEARCH_EFFORT, _FINAL_EFFORT = (32, 6), (48, 10)
 #: Real tiles beyond these add no effort: no model fits so much data to within its noise.
 _MOST_TILES = 25_000
-#: The SNPs of a full tile say about as much as this many unlinked ones.
-_INDEPENDENT_SNPS = 12
 #: The first design keeps points whose SNP density is within a factor e of the data's, from at most this many
 #: times as many.
 _CANDIDATES = 16
@@ -47,10 +45,9 @@ class Effort(NamedTuple):
 
     @classmethod
     def of(cls, space: Space, evidence: Evidence, factor: float) -> Self:
-        terms, layout = len(monomials(space)), evidence.tiling.layout
+        terms = len(monomials(space))
         points = max(_FEWEST_POINTS, 5 * terms // 2, 3 * len(evidence.features.items))
-        # So many loci say as much as a full tile, and cost about as much.
-        loci = 1 + _INDEPENDENT_SNPS * evidence.tiles / layout.snps if layout.has_loci else 1
+        loci = evidence.tiles_for_one
         real = min(evidence.tiles, _MOST_TILES * loci)
         tiles = [
             factor * max(least * loci, times * real / points)

@@ -117,6 +117,8 @@ class Spectrum:
         self._members = population_bits(sizes)
         self._cell = np.zeros((len(spectra), len(sizes), max(sizes) + 1), np.int64)
         self.features: list[Feature] = []
+        #: For each feature, its counts in each of its populations.
+        self.classes: dict[str, dict[str, str]] = {}
         for s, (chosen, bins) in enumerate(spectra):
             edges = [_count_bins(sizes[p], bins) for p in chosen]
             self._cell[s, 0], stride = len(self.features), 1
@@ -127,22 +129,28 @@ class Spectrum:
                 stride *= len(own)
             for place in np.ndindex(*map(len, edges)):
                 parts = zip(chosen, edges, place, strict=True)
-                text = " and ".join(f"{_range_text(own, i, sizes[p])} in {names[p]}" for p, own, i in parts)
-                self.features.append(
-                    _ratio(f"share of SNPs with minor count {text}", SNPS, "spectrum", str(s), place)
+                counts = {names[p]: _range_text(own, i, sizes[p]) for p, own, i in parts}
+                name = "share of SNPs with minor count " + " and ".join(
+                    f"{text} in {home}" for home, text in counts.items()
                 )
+                self.features.append(_ratio(name, SNPS, "spectrum", str(s), place))
+                self.classes[name] = counts
         self.columns = [feature.name for feature in self.features]
 
     def tile_sums(self, regions: Regions, bases: np.ndarray) -> np.ndarray:
         return _spectrum_sums(regions, self._members, self._cell, len(self.columns))
 
+    def column_of(self, sizes: list[int]) -> np.ndarray:
+        """(spectra, ...) the column of each cell of minor counts."""
+        index = np.indices([n + 1 for n in sizes])
+        return np.array(
+            [sum(own[axis] for own, axis in zip(cell, index, strict=True)) for cell in self._cell]
+        )
+
     def cell_sums(self, counts: np.ndarray) -> np.ndarray:
         """(columns,) from a spectrum of minor counts, with an axis for each population."""
-        index = np.indices(counts.shape)
-        columns = [sum(own[axis] for own, axis in zip(cell, index, strict=True)) for cell in self._cell]
-        return np.sum(
-            [np.bincount(np.ravel(column), counts.ravel(), len(self.columns)) for column in columns], axis=0
-        )
+        columns = self.column_of([n - 1 for n in counts.shape])
+        return np.bincount(columns.ravel(), np.broadcast_to(counts, columns.shape).ravel(), len(self.columns))
 
 
 @njit(cache=True, nogil=True)

@@ -31,6 +31,8 @@ _MIN_TILES = 15
 _MIN_SPECTRUM_SNPS = 30
 #: Linkage between tiles multiplies the variance by about this along a chromosome.
 _ASSUMED_LINKAGE = 2.0
+#: The SNPs of a full tile say about as much as this many unlinked ones.
+_INDEPENDENT_SNPS = 12
 #: The share of its real value added to each numerator, which keeps the log of a rare count steady.
 _FLOOR = 0.3
 #: The share of its real value added to every column, which keeps the log of an empty one finite.
@@ -216,6 +218,12 @@ class Evidence:
         #: The least factor by which it exceeds that of independent simulated tiles. A spectrum's replicates
         #: may show less linkage than simulations have; without any, all rests on this.
         self.least_linkage = 1.0 if not spectrum else 0.0 if blocks > 1 else _ASSUMED_LINKAGE
+
+    @property
+    def tiles_for_one(self) -> float:
+        """So many loci say as much as a full tile, and cost about as much."""
+        layout = self.tiling.layout
+        return 1 + _INDEPENDENT_SNPS * self.tiles / layout.snps if layout.has_loci else 1
 
     def linkage_factor(self, independent: np.ndarray) -> float:
         """How many times more the real features vary than they would over independent tiles."""

@@ -22,6 +22,7 @@ from .fit_features import Evidence
 from .fit_problem import Problem
 from .fit_scorecard import Residuals
 from .fit_spec import Match
+from .fit_verdict import Verdict
 from .gan_training import Training
 from .runs import Run
 from .sim_models import Estimate
@@ -57,6 +58,11 @@ class Matched:
     #: The entry `match` of the result.
     account: dict[str, Any]
     notes: list[str]
+
+    @property
+    def verdict(self) -> Verdict:
+        fitted, touched = len(self.problem.space.free), self.summaries.touched
+        return Verdict.of(self.problem, self.posterior.prediction, fitted, touched, converged=self.converged)
 
 
 class _Rounds:

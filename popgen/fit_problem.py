@@ -1,5 +1,6 @@
 """What a fit infers and from which features, once the data has been seen: the allowances for field data."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -58,6 +59,16 @@ class Problem:
     #: Without a sequence length: the parameter that is held fixed, and to which the others are relative.
     reference: str | None
 
+    @property
+    def mut(self) -> float:
+        """The mutation rate; nominal where it is free."""
+        return self.space.fixed["mut"] if "mut" in self.space.fixed else self.space.free["mut"].usual
+
+    @property
+    def size(self) -> float:
+        """Watterson's estimate."""
+        return watterson_theta(self.generator) / (4 * self.mut)
+
     def fallback(self) -> "Problem":
         """The attempt after this one."""
         free, fixed, layout = self.space.free, self.space.fixed, self.generator.layout
@@ -107,11 +118,14 @@ class Problem:
             granted += correlation * errors.get(kind, 0) ** 2
         return granted
 
-    def reported(self, estimates: dict[str, Estimate]) -> dict[str, Estimate]:
-        """As they are or, without a sequence length, in dadi's units."""
+    def reported(self, estimates: dict[str, Estimate], size: float | None = None) -> dict[str, Estimate]:
+        """As they are or, without a sequence length, in dadi's units for this ancestral size."""
         if not self.reference:
             return estimates
-        size, parameter = self.space.fixed[self.reference], self.generator.model.parameters[self.reference]
+        size, parameter = (
+            size or self.space.fixed[self.reference],
+            self.generator.model.parameters[self.reference],
+        )
         graph = self.generator.model.template
         units = {
             parameter.unit: (size, "ancestral sizes"),
@@ -127,6 +141,15 @@ class Problem:
             for name, one in every.items()
             if name != "mut"
         }
+
+
+def watterson_theta(generator: Generator) -> float:
+    """4 N `mut`, from the SNPs above the file's floor."""
+    layout = generator.layout
+    rarest = max(layout.genome.min_count, math.ceil(layout.genome.min_frequency * layout.haplotypes - 1e-9))
+    return 1 / (
+        layout.spacing * generator.snp_share * (1 / np.arange(rarest, layout.haplotypes - rarest + 1)).sum()
+    )
 
 
 def lacks_linkage(genome: Genome) -> bool:
@@ -224,8 +247,7 @@ def _without_length(
         }
         if spec.model_is_catalogued and name not in spec.ranges and one.unit in wider:
             free[name] = one.model_copy(update={"range": wider[one.unit]})
-    # Watterson's estimate, for a population of the ancestral size.
-    mut = 1 / (layout.spacing * 4 * size * (1 / np.arange(1, layout.haplotypes)).sum())
+    mut = watterson_theta(generator) / (4 * size)
     low, high = _SNPS_AT_A_LOCUS if layout.genome.one_snp_per_locus else (1 / _THETA_FACTOR, _THETA_FACTOR)
     free["mut"], fixed["mut"] = Parameter(range=(mut * low, mut * high), scale="log"), mut
     return reference

@@ -10,15 +10,14 @@ from scipy import stats
 from .compute import thread_map
 from .fit_emulator import whitener
 from .fit_families import Feature
-from .fit_features import Evidence
+from .fit_features import Evidence, Tiling
 from .fit_problem import Problem
 from .gan_windows import split
 from .sim_generator import Generator, Scenario
 from .storage import new_hdf5, open_hdf5
 
 FORMAT = "popgen-scorecard/1"
-#: A prediction simulates about as many tiles as the data has, within these numbers of jobs of this size.
-_JOB_TILES, _JOBS = 250, (16, 200)
+_JOB_TILES, _FEWEST_JOBS, _MOST_TILES = 250, 16, 50_000
 #: Added to correlations: shares that sum to one would otherwise seem to be known exactly.
 _SHRINKAGE = 0.02
 
@@ -83,21 +82,27 @@ class Scorecard(NamedTuple):
     claimed: dict[str, int]
 
 
-def predict(
-    generator: Generator, scenario: Scenario, evidence: Evidence, rng: np.random.Generator
-) -> Prediction:
-    """By simulation at one point, for a fit that holds its own blocks out."""
-    tiling, features = evidence.tiling, evidence.features
+def simulated_sums(
+    generator: Generator, scenario: Scenario, tiling: Tiling, tiles: int, rng: np.random.Generator
+) -> np.ndarray:
+    """Of about so many tiles, and enough for their covariance."""
 
     def simulate(rng: np.random.Generator) -> np.ndarray:
         places = tiling.draw(_JOB_TILES, rng)
         return tiling.sums(generator.regions(scenario, places, rng), places)
 
-    sums = np.concatenate(
-        thread_map(simulate, split(rng, int(np.clip(len(tiling.tiles) // _JOB_TILES, *_JOBS))))
+    return np.concatenate(thread_map(simulate, split(rng, max(tiles // _JOB_TILES, _FEWEST_JOBS))))
+
+
+def predict(
+    generator: Generator, scenario: Scenario, evidence: Evidence, rng: np.random.Generator
+) -> Prediction:
+    """By simulation at one point, for a fit that holds its own blocks out."""
+    sums = simulated_sums(generator, scenario, evidence.tiling, min(evidence.tiles, _MOST_TILES), rng)
+    per_tile = evidence.features.tile_covariance(sums)
+    return Prediction(
+        evidence.features.of(sums.sum(axis=0)), per_tile / len(sums), per_tile, np.zeros_like(per_tile)
     )
-    per_tile = features.tile_covariance(sums)
-    return Prediction(features.of(sums.sum(axis=0)), per_tile / len(sums), per_tile, np.zeros_like(per_tile))
 
 
 def write_scorecard(path: Path, problem: Problem, prediction: Prediction, scorable: np.ndarray) -> None:

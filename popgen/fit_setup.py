@@ -12,7 +12,7 @@ import numpy as np
 from .compute import track
 from .errors import PopgenError
 from .fit_problem import Problem, asked_for, lacks_linkage, pose
-from .fit_spec import FitSpec
+from .fit_spec import CATALOGUE, FitSpec
 from .genome_folded import spectrum_genome
 from .genome_maps import read_maps
 from .genome_prepare import prepare_genome
@@ -41,6 +41,13 @@ _LIMITS = {
     "singleton_error": (-1, 0.99),
 }
 _PAPER_HAPLOTYPES = {1: 198, 2: 98}
+
+
+class SeveralPopulations(Exception):
+    """`auto` has more than two populations, and takes them one at a time."""
+
+    def __init__(self, populations: dict[str, int]) -> None:
+        self.populations = populations
 
 
 class Setup(NamedTuple):
@@ -102,7 +109,7 @@ def _check_parameters(spec: FitSpec, model: Model) -> None:
 
 def _study_genome(spec: FitSpec, cache: Path) -> tuple[Genome, dict[str, float]]:
     """Long linked contigs from msprime, written as a prepared genome."""
-    study, model = spec.study, read_model(spec.study.model or spec.model)
+    study, model = spec.study, read_model(Path(spec.study.model or spec.model))
     _check_values(model, spec.simulate or {}, "simulate")
     shared = {name: value for name, value in spec.fixed.items() if name in model.parameters}
     truth = model.defaults() | shared | (spec.simulate or {})
@@ -149,9 +156,7 @@ def _check_populations(model: Model, populations: Collection[str]) -> None:
         raise PopgenError(f"data.haplotypes: list them in the model's order: {', '.join(model.samples)}")
 
 
-def _real_genome(spec: FitSpec, data: GenomeData, model: Model, cache: Path) -> Genome:
-    if not data.spectrum:
-        _check_populations(model, data.haplotypes)
+def _real_genome(spec: FitSpec, data: GenomeData, cache: Path) -> Genome:
     genome = spectrum_genome(data) if data.spectrum else prepare_genome(data, cache, clean=spec.clean)
     if (
         genome.one_snp_per_locus
@@ -204,10 +209,25 @@ def _notes(spec: FitSpec, problem: Problem) -> list[str]:
 
 
 def set_up(spec: FitSpec, cache: Path) -> Setup:
-    model, data = read_model(spec.model, spec.ranges), spec.data
-    _check_parameters(spec, model)
+    """Under `auto`, the model only stands for the sampled demes."""
+    auto, data = spec.model == "auto", spec.data
+    model = read_model(CATALOGUE / "isolation.yaml" if auto else Path(spec.model), spec.ranges)
+    _check_parameters(
+        spec,
+        replace(model, parameters=model.parameters | {"inbreeding": model.parameters["inbreeding_1"]})
+        if auto
+        else model,
+    )
+    if data and data.haplotypes and not (auto or data.spectrum):
+        _check_populations(model, data.haplotypes)
     maps = read_maps(data.genetic_map) if data and data.genetic_map else None
-    genome, truth = (_real_genome(spec, data, model, cache), None) if data else _study_genome(spec, cache)
+    genome, truth = (_real_genome(spec, data, cache), None) if data else _study_genome(spec, cache)
+    if auto:
+        if len(genome.populations) > 2:
+            raise SeveralPopulations(genome.populations)
+        model = replace(
+            model if len(genome.populations) == 2 else read_model(CATALOGUE / "const.yaml"), name="auto"
+        )
     _check_populations(model, genome.populations)
     account = genome.summary | {
         "populations": genome.populations,

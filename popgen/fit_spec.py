@@ -60,11 +60,17 @@ def _model_file(name: Any) -> Path:
     return path
 
 
+def _model_or_auto(name: Any) -> Path | str:
+    return "auto" if str(name).lower() == "auto" else _model_file(name)
+
+
 class FitSpec(RunSpec):
     """A demographic fit."""
 
-    model: Annotated[Path, BeforeValidator(_model_file)]
-    """A name in the catalogue, or the path of a model file."""
+    model: Annotated[Literal["auto"] | Path, BeforeValidator(_model_or_auto)] = "auto"
+    """`auto`, a name in the catalogue, or the path of a model file."""
+    generation_time: float | None = Field(default=None, gt=0)
+    """In years; times are then reported in both units."""
     data: GenomeData | None = None
     """The genomes to fit."""
     simulate: dict[str, float] | None = None
@@ -98,7 +104,7 @@ class FitSpec(RunSpec):
 
     @property
     def model_is_catalogued(self) -> bool:
-        return self.model.resolve().parent == CATALOGUE.resolve()
+        return isinstance(self.model, Path) and self.model.resolve().parent == CATALOGUE.resolve()
 
     @model_validator(mode="before")
     @classmethod
@@ -116,6 +122,10 @@ class FitSpec(RunSpec):
     def _one_source(self) -> Self:
         if (self.data is None) == (self.simulate is None):
             raise ValueError("expected either `data` or `simulate`")
+        if self.model == "auto" and (self.method == "anneal" or self.infer is not None or self.ranges):
+            raise ValueError("`method: anneal`, `infer` and `ranges` need a `model`")
+        if self.model == "auto" and self.simulate is not None and not self.study.model:
+            raise ValueError("`simulate` needs a `model`, or with `auto` a `study.model`")
         if both := set(self.infer or ()) & set(self.fixed):
             raise ValueError(f"`{min(both)}` is both in `infer` and in `fixed`")
         return self

@@ -2,14 +2,17 @@
 
 import logging
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import demes
 import numpy as np
 
 from .compute import choose_device, thread_count
+from .fit_auto import auto
 from .fit_export import write_generator
+from .fit_families import Spectrum
+from .fit_history import DRAWS, SizeCurve, size_curve
 from .fit_match import match
 from .fit_problem import Problem
 from .fit_report import RESULT_FORMAT, may_be_zero, summary_lines, write_report
@@ -25,7 +28,7 @@ from .gan_windows import TooFewWindows
 from .genome_store import Genome
 from .runs import Run, dispensable
 from .sim_generator import Scenario
-from .sim_models import Estimate
+from .sim_models import Estimate, ImpossibleHistory
 from .storage import plain, write_json
 
 log = logging.getLogger(__name__)
@@ -56,6 +59,8 @@ class Fitted:
     #: The method's own entries in the result.
     entries: dict[str, Any]
     notes: list[str]
+    #: Of each population.
+    curves: list[SizeCurve] = field(default_factory=list)
 
 
 def _scenario(setup: Setup, estimates: dict[str, Estimate]) -> Scenario:
@@ -65,11 +70,13 @@ def _scenario(setup: Setup, estimates: dict[str, Estimate]) -> Scenario:
 def _spectrum(problem: Problem, prediction: Prediction) -> list[dict[str, Any]]:
     """Each class's observed and fitted share of the SNPs."""
     features = problem.evidence.features
+    classes = next(one.classes for one in problem.evidence.tiling.families if isinstance(one, Spectrum))
     z = Residuals.of(problem, prediction, np.ones(len(features.items), bool)).z
     columns = features.ratios(features.observed), features.ratios(prediction.mean), -z
     return [
         {
             "class": one.name.removeprefix("share of SNPs with minor count "),
+            "counts": classes[one.name],
             "observed": real,
             "fitted": fitted,
             "z": z,
@@ -83,7 +90,7 @@ def _by_matching(run: Run, spec: FitSpec, setup: Setup, training: Training) -> F
     generator, started = setup.generator, run.seconds
     matched = match(run, spec.match, training, setup.problem)
     seconds, scenario = run.seconds - started, _scenario(setup, matched.estimates)
-    verdict, network, prediction = Verdict.of(matched), None, matched.posterior.prediction
+    verdict, network, prediction = matched.verdict, None, matched.posterior.prediction
     with dispensable("The discriminator", matched.notes), suppress(TooFewWindows):
         accuracy, trained = discriminate(
             training, spec.match.verdict_batches, generator, scenario, run.rng(3, 0)
@@ -101,9 +108,46 @@ def _by_matching(run: Run, spec: FitSpec, setup: Setup, training: Training) -> F
         "verdict": verdict.written(),
         "accuracy": {"held_out": verdict.accuracy and verdict.accuracy.estimate},
     }
-    everywhere = np.ones(generator.layout.blocks, bool)
+    everywhere, draws = np.ones(generator.layout.blocks, bool), []
+    for point in matched.posterior.draws[:DRAWS]:
+        with suppress(ImpossibleHistory):
+            draws.append(generator.model.graph(matched.problem.space.values(point)))
+    curves = [size_curve(scenario.graph, draws, name) for name in generator.model.samples]
     return Fitted(
-        matched.problem, matched.estimates, scenario, prediction, everywhere, network, entries, matched.notes
+        matched.problem,
+        matched.estimates,
+        scenario,
+        prediction,
+        everywhere,
+        network,
+        entries,
+        matched.notes,
+        curves,
+    )
+
+
+def _without_a_model(run: Run, spec: FitSpec, setup: Setup, training: Training) -> Fitted:
+    started, found = run.seconds, auto(setup.problem, run.rng(6), spec.match.effort)
+    verdict = Verdict.of(found.problem, found.prediction, round(found.parameters), [], converged=True)
+    entries = found.entries | {
+        "converged": True,
+        "effective_parameters": found.parameters,
+        "spectrum": _spectrum(found.problem, found.prediction),
+        "estimation_seconds": run.seconds - started,
+        "verdict": replace(verdict, linkage="").written(),
+        "accuracy": {"held_out": None},
+    }
+    everywhere = np.ones(setup.generator.layout.blocks, bool)
+    return Fitted(
+        found.problem,
+        found.estimates,
+        found.scenario,
+        found.prediction,
+        everywhere,
+        None,
+        entries,
+        [],
+        found.curves,
     )
 
 
@@ -166,16 +210,22 @@ def _sample_table(genome: Genome) -> dict[str, list]:
 
 
 def _result(spec: FitSpec, setup: Setup, fitted: Fitted, device: str) -> dict[str, Any]:
-    generator, parameters = (
-        setup.generator,
-        {name: one.written() for name, one in setup.problem.reported(fitted.estimates).items()},
-    )
+    generator, problem = setup.generator, setup.problem
+    # Without a sequence length, the oldest size is the unit.
+    unit = fitted.scenario.graph.demes[0].epochs[0].start_size if problem.reference else None
+    parameters = {name: one.written() for name, one in problem.reported(fitted.estimates, unit).items()}
+    populations = generator.layout.genome.populations
     result = {
         "format": RESULT_FORMAT,
         "label": spec.label,
         "model": generator.model.name,
         "method": spec.method,
         "parameters": parameters,
+        "history": {
+            name: curve.written(unit) for name, curve in zip(populations, fitted.curves, strict=False)
+        },
+        "ancestral_size": unit,
+        "generation_time": spec.generation_time,
         **fitted.entries,
         "fixed": {
             name: value
@@ -197,14 +247,20 @@ def _result(spec: FitSpec, setup: Setup, fitted: Fitted, device: str) -> dict[st
 
 def carry_out(run: Run, spec: FitSpec) -> dict[str, Any]:
     """Returns the result, less what `Run.finish` adds."""
-    setup, device = set_up(spec, run.cache), choose_device(spec.device)
+    setup, device = set_up(spec, run.cache), "cpu" if spec.model == "auto" else choose_device(spec.device)
     generator, layout = setup.generator, setup.generator.layout
     log.info(
         f"{layout.snps:,} SNPs of {layout.haplotypes} haplotypes; networks on the {device.upper()}; "
         f"{thread_count()} threads"
     )
     training = Training(spec.network, device, spec.S, spec.evaluation_windows)
-    fitted = (_by_matching if spec.method == "match" else _by_annealing)(run, spec, setup, training)
+    fitted = (
+        _without_a_model
+        if spec.model == "auto"
+        else _by_matching
+        if spec.method == "match"
+        else _by_annealing
+    )(run, spec, setup, training)
     result = _result(spec, setup, fitted, device)
 
     log.info("Writing the report")

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
+from scipy import stats
 
 from .fit_families import Feature
-from .fit_match import Matched
-from .fit_problem import lacks_linkage
-from .fit_scorecard import Residuals
+from .fit_problem import Problem, lacks_linkage
+from .fit_scorecard import Prediction, Residuals
 from .gan_network import Discriminator, sharp_architecture
 from .gan_training import Accuracy, Training, held_out_accuracy, new_discriminator, train
 from .gan_windows import WindowSource
@@ -68,16 +68,18 @@ class Verdict:
     accuracy: Accuracy | None = None
 
     @classmethod
-    def of(cls, matched: Matched) -> Self:
-        problem, fitted = matched.problem, len(matched.problem.space.free)
-        residuals = Residuals.of(
-            problem, matched.posterior.prediction, problem.used(problem.evidence.features)
-        )
+    def of(
+        cls, problem: Problem, prediction: Prediction, fitted: int, touched: list[str], *, converged: bool
+    ) -> Self:
+        """After `fitted` parameters were, of which a misfit has `touched` some."""
+        residuals = Residuals.of(problem, prediction, problem.used(problem.evidence.features))
         (features, excess, noise), z, surprise = residuals, residuals.z, residuals.surprise(fitted)
+        # One feature that is far off can hide among many that fit.
+        surprise = max(surprise, (z**2).max() / stats.chi2.isf(1e-3 / len(z), 1))
         linkage = "" if lacks_linkage(problem.generator.layout.genome) else problem.linkage
         if surprise < _PASSES or abs(excess).max() < _MISS_SHARE:
             precise = len(features) >= fitted + _SPARE_FEATURES and np.median(np.diag(noise)) < _PRECISION**2
-            return cls("passed" if precise and matched.converged else "inconclusive", [], "", [], linkage)
+            return cls("passed" if precise and converged else "inconclusive", [], "", [], linkage)
         order = np.argsort(-abs(z))
         missed = [i for i in order if abs(z[i]) > _MISS_Z and abs(excess[i]) > _MISS_SHARE] or order[
             :1
@@ -88,7 +90,7 @@ class Verdict:
             "rejected" if surprise > _REJECTED else "inconclusive",
             misses,
             cause,
-            matched.summaries.touched,
+            touched,
             linkage,
         )
 

@@ -18,14 +18,21 @@ def _mirrored(counts: np.ndarray, axes: int) -> np.ndarray:
     return np.flip(counts, tuple(range(-axes, 0)))
 
 
+def folding_weights(sizes: list[int]) -> np.ndarray:
+    """The share of a cell and its mirror image that the cell keeps. At a tie, the first haplotype's allele is
+    major."""
+    index = np.indices([n + 1 for n in sizes])
+    twice = 2 * index.sum(axis=0)
+    return np.where(twice == sum(sizes), 1 - index[0] / sizes[0], twice < sum(sizes))
+
+
 def spectrum_genome(data: GenomeData) -> Genome:
     """The spectrum is folded as simulated SNPs are, so that no error in the ancestral allele can matter."""
     file = read_spectrum(data)
     sizes, index = list(file.populations.values()), np.indices(file.counts.shape)
     haplotypes, minor = sum(sizes), index.sum(axis=0)
     masked = file.masked | _mirrored(file.masked, len(sizes))
-    # At a tie, the first haplotype's allele is the major.
-    weight = np.where(2 * minor == haplotypes, 1 - index[0] / sizes[0], 2 * minor < haplotypes)
+    weight = folding_weights(sizes)
     weight = weight * (minor >= max(1, data.min_frequency * haplotypes - 1e-9)) * ~masked
     counts, replicates = (
         (one + _mirrored(one, len(sizes))) * weight for one in (file.counts, file.replicates)

@@ -10,7 +10,6 @@ from popgen.compute import using_threads
 from popgen.fit_match import match
 from popgen.fit_setup import set_up
 from popgen.fit_spec import FitSpec
-from popgen.fit_verdict import Verdict
 from popgen.runs import open_run
 from popgen.spec import load_spec
 
@@ -34,7 +33,7 @@ def estimate(document, cache):
             name: one.written() for name, one in setup.problem.reported(matched.estimates).items()
         },
         "correlation": np.corrcoef(matched.posterior.draws.T),
-        "verdict": Verdict.of(matched).written(),
+        "verdict": matched.verdict.written(),
         "converged": matched.converged,
         "match": matched.account,
         "notes": matched.notes,

@@ -1,0 +1,19 @@
+format: popgen-model/1
+description: A split with steady gene flow in each direction.
+samples: [pop1, pop2]
+parameters:
+  N_anc: {range: [1000, 100000], default: 10000, unit: individuals, scale: log}
+  N1: {range: [1000, 100000], default: 10000, unit: individuals, scale: log}
+  N2: {range: [1000, 100000], default: 10000, unit: individuals, scale: log}
+  T_split: {range: [200, 100000], default: 5000, unit: generations, scale: log}
+  m_1_to_2: {range: [0, 1e-3], default: 5e-5, unit: per generation, scale: sqrt}
+  m_2_to_1: {range: [0, 1e-3], default: 5e-5, unit: per generation, scale: sqrt}
+graph:
+  time_units: generations
+  demes:
+    - {name: ancestor, epochs: [{start_size: N_anc, end_time: T_split}]}
+    - {name: pop1, ancestors: [ancestor], epochs: [{start_size: N1}]}
+    - {name: pop2, ancestors: [ancestor], epochs: [{start_size: N2}]}
+  migrations:
+    - {source: pop1, dest: pop2, rate: m_1_to_2}
+    - {source: pop2, dest: pop1, rate: m_2_to_1}
