@@ -36,7 +36,7 @@ def _interval(entry: Mapping[str, Any]) -> str:
 
 
 def summary_lines(result: Mapping[str, Any]) -> list[str]:
-    width = max(map(len, result["parameters"]))
+    width = max(map(len, result["parameters"]), default=0)
     lines = []
     for name, entry in result["parameters"].items():
         interval = f"(95%: {_interval(entry)})" if "low" in entry else ""
@@ -50,6 +50,8 @@ def summary_lines(result: Mapping[str, Any]) -> list[str]:
         lines.append("  ".join(filter(None, cells)))
     if "verdict" in result:
         return [*lines, result["verdict"]["text"]]
+    if result["method"] != "anneal":
+        return lines
     accuracy = result["accuracy"]
     return [
         *lines,
@@ -86,7 +88,7 @@ def _estimates(page: Page, result: Mapping[str, Any]) -> None:
 
 
 def _matching(page: Page, result: Mapping[str, Any]) -> None:
-    verdict, match, names = result["verdict"], result["match"], result["correlation"]["names"]
+    verdict = result["verdict"]
     page.heading("Does the model fit?")
     page.text(verdict["text"])
     if verdict["telling"]:
@@ -99,6 +101,9 @@ def _matching(page: Page, result: Mapping[str, Any]) -> None:
         "The observed and fitted spectrum, in classes of minor allele count, and observed less fitted in "
         "standard errors.",
     )
+    if "match" not in result:
+        return
+    match, names = result["match"], result["correlation"]["names"]
     page.heading("Correlations between the estimates")
     matrix = [
         [None if value is None else f"{value:+.2f}" for value in row]
@@ -140,7 +145,7 @@ def _annealing(page: Page, result: Mapping[str, Any]) -> None:
 
 
 def write_report(
-    path: Path, result: Mapping[str, Any], statistics: Mapping[str, Any] | None, graph: demes.Graph
+    path: Path, result: Mapping[str, Any], statistics: Mapping[str, Any] | None, graph: demes.Graph | None
 ) -> None:
     data = result["data"]
     page = Page(f"Model {result['model']} fitted to {', '.join(data['populations'])}")
@@ -157,11 +162,9 @@ def write_report(
     for note in result["notes"]:
         page.note(note)
     _estimates(page, result)
-    page.figure(
-        fit_plots.history_figure(graph),
-        "The fitted history. Width is population size, up to 60 times the smallest; arrows are gene flow.",
-    )
-    (_matching if result["method"] == "match" else _annealing)(page, result)
+    if graph:
+        page.figure(fit_plots.history_figure(graph), "The fitted history.")
+        (_matching if result["method"] == "match" else _annealing)(page, result)
     if statistics:
         page.heading("The data beside the simulations")
         page.figure(
