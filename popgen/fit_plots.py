@@ -4,7 +4,6 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-import demes
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
@@ -70,40 +69,6 @@ def statistics_figure(statistics: Mapping[str, Any], real: str = "real") -> Figu
     return figure
 
 
-def draw_history(axes: Axes, graph: demes.Graph) -> None:
-    """Tubes as wide as the sizes, up to 60 times the smallest: growth may span dozens of powers of ten."""
-    import demesdraw
-
-    sizes = [
-        size for deme in graph.demes for epoch in deme.epochs for size in (epoch.start_size, epoch.end_size)
-    ]
-    document, widest = graph.asdict(), 60 * min(sizes)
-    for deme in document["demes"]:
-        starts = [deme["start_time"], *(epoch["end_time"] for epoch in deme["epochs"][:-1])]
-        deme["epochs"] = [
-            part for pair in zip(deme["epochs"], starts, strict=True) for part in _capped(*pair, widest)
-        ]
-    demesdraw.tubes(
-        demes.Graph.fromdict(document), ax=axes, seed=1, num_lines_per_migration=3, scale_bar=True
-    )
-
-
-def _capped(epoch: dict[str, Any], start: float, widest: float) -> list[dict[str, Any]]:
-    """The epoch with its size held at `widest`, split where growth reaches it."""
-    first, last = epoch["start_size"], epoch["end_size"]
-    capped = {"start_size": min(first, widest), "end_size": min(last, widest), "end_time": epoch["end_time"]}
-    if not first < widest * 0.99 < widest * 1.01 < last:
-        return [capped]
-    reached = start - (start - epoch["end_time"]) * math.log(widest / first) / math.log(last / first)
-    return [capped | {"end_time": reached}, capped | {"start_size": widest}]
-
-
-def history_figure(graph: demes.Graph) -> Figure:
-    figure = new_figure(7, 4)
-    draw_history(figure.subplots(), graph)
-    return figure
-
-
 def _panels(count: int) -> tuple[Figure, list[Axes]]:
     rows = math.ceil(count / 3)
     figure = new_figure(9.5, 2.3 * rows)
@@ -145,24 +110,6 @@ def rounds_figure(rounds: list[dict[str, Any]], truth: Mapping[str, float] | Non
         axes.plot(steps, middle, ".-", color=COLOURS[2])
         axes.set(title=literal(name), xlabel="round", xticks=steps[:: len(steps) // 9 + 1])
         _mark_truth(axes, truth, name)
-    return figure
-
-
-def residuals_figure(spectrum: list[dict[str, Any]]) -> Figure:
-    figure, places = new_figure(9.5, 5.5), np.arange(len(spectrum))
-    shares, residuals = figure.subplots(2, 1, sharex=True, height_ratios=[2, 1])
-    shares.plot(places, [row["observed"] for row in spectrum], "o", color=COLOURS[0], label="observed")
-    shares.plot(
-        places, [row["fitted"] for row in spectrum], "_", color=COLOURS[1], markersize=12, label="fitted"
-    )
-    shares.set(yscale="log", ylabel="share of SNPs")
-    shares.legend(frameon=False)
-    residuals.axhspan(-2, 2, color="#e3e7ee")
-    residuals.bar(places, [row["z"] for row in spectrum], color=COLOURS[0])
-    step = len(spectrum) // 70 + 1
-    labels = [literal(row["class"]) for row in spectrum[::step]]
-    residuals.set_xticks(places[::step], labels, rotation=90, fontsize="x-small")
-    residuals.set(ylabel="standard errors")
     return figure
 
 

@@ -1,62 +1,38 @@
-"""A fit in words: `report.html`, and the lines that the command prints."""
+"""`report.html` of a fit, with its figures and their numbers as files beside it."""
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import demes
+from matplotlib.figure import Figure
 
-from . import fit_plots
-from .report import Page, number
+from . import fit_figures, fit_plots
+from .fit_history import size_curve
+from .fit_methods import methods
+from .fit_summary import (
+    GRAVE_WORDS,
+    SCENARIO_WORDS,
+    Result,
+    answer,
+    caution,
+    gravity,
+    listed,
+    migrants,
+    quoted,
+    rounded,
+    time_unit,
+    years,
+)
+from .report import Page, number, svg
+from .storage import plain, write_file
+from .tables import write_table
 
 RESULT_FORMAT = "popgen-fit/1"
+FIGURE_FILES = tuple(
+    f"{name}.{kind}" for name in ("history", "spectrum", "diversity") for kind in ("svg", "tsv")
+)
 _DASHED = " Dashed: the truth."
-_STATUS = {
-    "estimated": "",
-    "reference": "the unit",
-    "at_bound": "on a bound",
-    "one_sided": "interval cut by the range",
-    "unidentified": "not identified",
-}
-
-
-def may_be_zero(entry: Mapping[str, Any]) -> bool:
-    """Whether the limit that an estimate reaches is zero, which no wider range would move."""
-    low, high = entry["range"]
-    reaches = entry["status"] in ("at_bound", "one_sided")
-    return reaches and low == 0 and entry.get("high", 2 * entry["estimate"]) < high
-
-
-def _caution(entry: Mapping[str, Any]) -> str:
-    return "may be 0" if may_be_zero(entry) else _STATUS[entry["status"]]
-
-
-def _interval(entry: Mapping[str, Any]) -> str:
-    return f"{number(entry['low'])} to {number(entry['high'])}" if "low" in entry else ""
-
-
-def summary_lines(result: Mapping[str, Any]) -> list[str]:
-    width = max(map(len, result["parameters"]), default=0)
-    lines = []
-    for name, entry in result["parameters"].items():
-        interval = f"(95%: {_interval(entry)})" if "low" in entry else ""
-        cells = [
-            f"{name:{width}}",
-            f"{number(entry['estimate']):>9}",
-            entry["unit"],
-            interval,
-            _caution(entry),
-        ]
-        lines.append("  ".join(filter(None, cells)))
-    if "verdict" in result:
-        return [*lines, result["verdict"]["text"]]
-    if result["method"] != "anneal":
-        return lines
-    accuracy = result["accuracy"]
-    return [
-        *lines,
-        f"Discriminator accuracy: {accuracy['overall']:.2f}; {accuracy['held_out']:.2f} on unseen blocks.",
-    ]
 
 
 def _flattened(summary: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -67,50 +43,165 @@ def _flattened(summary: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[s
             yield prefix + key, ", ".join(map(str, value[:20])) if isinstance(value, list) else value
 
 
-def _estimates(page: Page, result: Mapping[str, Any]) -> None:
-    truth, entries = result["truth"], result["parameters"].items()
-    columns = {
-        "Parameter": [name for name, _ in entries],
-        "Estimate": [entry["estimate"] for _, entry in entries],
+def _publish(page: Page, stem: Path, figure: Figure, table: fit_figures.Table, caption: str) -> None:
+    """Show a figure, and save it and its numbers."""
+    write_table(stem.with_suffix(".tsv"), *table)
+    write_file(stem.with_suffix(".svg"), image := svg(figure))
+    page.figure(image, f"{caption} Saved as {stem.name}.svg and {stem.name}.tsv.", "svg+xml")
+
+
+def _history(page: Page, folder: Path, result: Result, graph: demes.Graph | None) -> None:
+    caption = "Effective size, in diploid individuals" if not result["ancestral_size"] else "Relative size"
+    if graph and not result["history"]:
+        curves = {
+            name: size_curve(graph, [graph], deme).written(result["ancestral_size"])
+            for deme, name in result["demes"].items()
+        }
+        result, caption = {**result, "history": plain(curves)}, caption + ". Annealing gives no band."
+    else:
+        caption += ", with 95% bands" + (
+            "." if result["model"] == "auto" else " that take the model to be true."
+        )
+    if any(any(curve["silent"]) for curve in result["history"].values()):
+        caption += " Where the line is dotted the data says little, and the band may run off the plot."
+    if "scenario" in result and result["splits"]:
+        caption += " The grey stripe is the interval of the split."
+    figure, table = fit_figures.history_figure(result, graph), fit_figures.history_table(result)
+    _publish(page, folder / "history", figure, table, caption)
+
+
+def _warnings(page: Page, result: Result) -> None:
+    """The worst first. Notes that only inform are folded."""
+    notes = result["notes"]
+    if (verdict := result.get("verdict")) and verdict["telling"]:
+        notes = [verdict["text"], *notes]
+    ranks = {
+        note: int(verdict["status"] != "rejected") if verdict and note == verdict["text"] else gravity(note)
+        for note in notes
     }
-    if result["method"] == "match":
-        columns["95% interval"] = [_interval(entry) for _, entry in entries]
-    if truth:
-        columns["Truth"] = [truth.get(name) for name, _ in entries]
-    columns["Unit"] = [entry["unit"] for _, entry in entries]
-    columns["Range searched"] = [" to ".join(map(number, entry["range"])) for _, entry in entries]
-    columns["Caution"] = [_caution(entry) for _, entry in entries]
+    remarks = [note for note in notes if ranks[note] == len(GRAVE_WORDS)]
+    for note in sorted(notes, key=ranks.__getitem__):
+        if note not in remarks:
+            page.note(note)
+    if remarks:
+        with page.folded(f"Notes on the data and the run ({len(remarks)})"):
+            for note in remarks:
+                page.text(note)
+
+
+def _scenarios(page: Page, result: Result) -> None:
+    page.heading("Scenarios")
+    rows = [
+        [
+            SCENARIO_WORDS[row["name"]],
+            f"{row['excess']:,.1f}",
+            rounded(row["T_split"]) if row["T_split"] else "",
+            "shown: the simplest that remains"
+            if row["name"] == result["scenario"]
+            else "remains"
+            if row["kept"]
+            else "ruled out",
+        ]
+        for row in result["scenarios"]
+    ]
+    page.table(["Scenario", "Deviance above the best", f"Split ({time_unit(result)} ago)", ""], rows)
+
+
+def _estimates(page: Page, result: Result) -> None:
+    truth, is_auto, rows = result["truth"] or {}, result["model"] == "auto", []
+
+    def add(name: str, entry: Mapping[str, Any], unit: str, factor: float = 1, *more: Any) -> None:
+        value, interval = quoted(entry, factor)
+        rows.append([name, value, interval, unit, *(more or [""] * 3)])
+
+    for name, entry in result["parameters"].items():
+        searched = "" if is_auto else " to ".join(map(number, entry["range"]))
+        add(name, entry, entry["unit"], 1, truth.get(name, ""), searched, caution(entry))
+        if entry["unit"] == "generations" and (factor := years(result)):
+            add("", entry, "years", factor)
+    steady = [flow for flow in result.get("gene_flow", ()) if "2Nm" in flow]
+    for flow in steady:
+        add(f"2Nm, {flow['from']} into {flow['into']}", migrants(result, flow), "gene copies per generation")
+    if not rows:
+        return
+    header = ["Parameter", "Estimate", "95% interval", "Unit", "Truth", "Range searched", "Caution"]
+    filled = [index for index in range(len(header)) if any(row[index] != "" for row in rows)]
     page.heading("Estimates")
-    page.table(list(columns), zip(*columns.values(), strict=True))
-    page.text(
-        "Fixed: " + ", ".join(f"{name} = {number(value)}" for name, value in result["fixed"].items()) + "."
-    )
+    page.table([header[index] for index in filled], [[row[index] for index in filled] for row in rows])
+    if "scenario" in result:
+        page.text("Population 1 is {}, and 2 is {}.".format(*result["history"]))
+    if steady:
+        page.text(
+            "Gene flow runs forward in time. In 2Nm, N is the receiving population's harmonic mean size "
+            "while genes flowed, taken as known."
+        )
+    if not is_auto:
+        page.text(
+            f"Fixed: {', '.join(f'{name} = {number(value)}' for name, value in result['fixed'].items())}."
+        )
 
 
-def _matching(page: Page, result: Mapping[str, Any]) -> None:
-    verdict = result["verdict"]
+def _spectrum(page: Page, folder: Path, result: Result) -> None:
+    verdict, spectrum = result["verdict"], result["spectrum"]
     page.heading("Does the model fit?")
     page.text(verdict["text"])
     if verdict["telling"]:
         rows = [
-            [item["name"], f"{item['simulated_excess']:+.0%}", item["z"]] for item in verdict["telling"][:10]
+            [item["name"], f"{item['simulated_excess']:+.0%}", f"{item['z']:+.1f}"]
+            for item in verdict["telling"][:10]
         ]
-        page.table(["Statistic", "Simulated against real", "Standard errors"], rows)
-    page.figure(
-        fit_plots.residuals_figure(result["spectrum"]),
-        "The observed and fitted spectrum, in classes of minor allele count, and observed less fitted in "
-        "standard errors.",
+        page.table(["Statistic", "Fitted less observed", "In standard errors"], rows)
+    if spectrum:
+        caption = (
+            "Site frequency spectra, in classes of the count of the allele that is rarer in the whole "
+            "sample. Chance alone leaves most residuals within 2 standard errors."
+        )
+        _publish(
+            page,
+            folder / "spectrum",
+            fit_figures.spectrum_figure(spectrum),
+            fit_figures.spectrum_table(spectrum),
+            caption,
+        )
+
+
+def _diversity(page: Page, folder: Path, result: Result, statistics: Mapping[str, Any]) -> None:
+    page.heading("Linkage and diversity")
+    caption = (
+        f"Dots and shading are the data; lines are simulations of the fitted history. "
+        f"{statistics['windows']:,} windows "
+        "of each, with equal numbers of SNPs. A missing call counts as the major allele on both sides."
     )
-    if "match" not in result:
-        return
+    if result["model"] == "auto":
+        caption += (
+            " r² was not fitted, and its decay depends on a rate of recombination that is rough or assumed."
+        )
+    _publish(
+        page,
+        folder / "diversity",
+        fit_figures.diversity_figure(statistics),
+        fit_figures.diversity_table(statistics),
+        caption,
+    )
+    rows = [
+        [label, name, *(rounded(mean, 3) for mean in one["means"])]
+        for label, group in fit_figures.histograms(statistics).items()
+        for name, one in group.items()
+    ]
+    page.table(["Mean of", "Population", "Observed", "Fitted"], rows)
+    if "anneal" in result:
+        with page.folded("The seven statistics of Wang et al. (2021)"):
+            page.figure(fit_plots.statistics_figure(statistics, "data"), "The data beside the simulations.")
+
+
+def _search(page: Page, result: Result) -> None:
     match, names = result["match"], result["correlation"]["names"]
-    page.heading("Correlations between the estimates")
+    page.text("Correlations between the estimates:")
     matrix = [
         [None if value is None else f"{value:+.2f}" for value in row]
         for row in result["correlation"]["matrix"]
     ]
     page.table(["", *names], [[name, *row] for name, row in zip(names, matrix, strict=True)])
-    page.heading("The search")
     page.figure(
         fit_plots.rounds_figure(match["rounds"], result["truth"]),
         f"The median and 95% band left open by each round; the last gives the intervals. {match['features']} "
@@ -139,45 +230,48 @@ def _annealing(page: Page, result: Mapping[str, Any]) -> None:
         for index, run in enumerate(runs)
     ]
     page.table(header, rows)
-    page.heading("Training")
     caption = f"Run {selected + 1}, by iteration." + (_DASHED if result["truth"] else "")
-    page.figure(fit_plots.annealing_figure(runs[selected]["trace"], result["truth"]), caption)
+    with page.folded("Training"):
+        page.figure(fit_plots.annealing_figure(runs[selected]["trace"], result["truth"]), caption)
 
 
 def write_report(
-    path: Path, result: Mapping[str, Any], statistics: Mapping[str, Any] | None, graph: demes.Graph | None
+    path: Path, result: Result, statistics: Mapping[str, Any] | None, graph: demes.Graph | None
 ) -> None:
-    data = result["data"]
-    page = Page(f"Model {result['model']} fitted to {', '.join(data['populations'])}")
+    """Also writes, beside `path`, those of `FIGURE_FILES` that the result has the numbers for."""
+    data, folder = result["data"], path.parent
+    names = listed(data["populations"])
+    page = Page("Demographic history" + (f" of {names}" if names != "all" else ""))
     if result["label"]:
         page.text(result["label"])
-    method = {"match": "feature matching", "anneal": "the simulated annealing of Wang et al. (2021)"}[
-        result["method"]
-    ]
-    page.text(
-        f"{data['snps']:,} SNPs in {sum(data['populations'].values())} "
-        f"{'simulated' if data['simulated'] else 'real'} haplotypes, fitted by {method}. "
-        f"Simulator: {result['engine']}. Networks ran on the {result['device'].upper()}."
-    )
-    for note in result["notes"]:
-        page.note(note)
+    first, *others = answer(result)
+    page.answer(first)
+    if others:
+        page.text(" ".join(others))
+    _history(page, folder, result, graph)
+    _warnings(page, result)
+    if "scenario" in result:
+        _scenarios(page, result)
     _estimates(page, result)
-    if graph:
-        page.figure(fit_plots.history_figure(graph), "The fitted history.")
-        (_matching if result["method"] == "match" else _annealing)(page, result)
+    if "verdict" in result:
+        _spectrum(page, folder, result)
+    if "anneal" in result:
+        _annealing(page, result)
     if statistics:
-        page.heading("The data beside the simulations")
-        page.figure(
-            fit_plots.statistics_figure(statistics, "data"),
-            f"{statistics['windows']:,} windows of each. "
-            "A missing call counts as the major allele on both sides.",
-        )
-    if samples := result["samples"]:
-        page.heading("The samples")
-        page.figure(fit_plots.samples_figure(samples), "Each point is a sample. Crosses were left out.")
-    page.heading("Data")
-    if result["observation"]:
-        page.text(f"Like the data, the simulations have {'; '.join(result['observation'])}.")
-    page.table(["", ""], [(key.replace("_", " "), value) for key, value in _flattened(data)])
+        _diversity(page, folder, result, statistics)
+    page.heading("Methods")
+    paragraph, references = methods(result)
+    page.text(paragraph)
+    for reference in references:
+        page.small(reference)
+    page.heading("Details")
+    if "match" in result:
+        with page.folded("The search"):
+            _search(page, result)
+    if samples := result.get("samples"):
+        with page.folded("The samples"):
+            page.figure(fit_plots.samples_figure(samples), "Each point is a sample. Crosses were left out.")
+    with page.folded("The data"):
+        page.table(["", ""], [(key.replace("_", " "), value) for key, value in _flattened(data)])
     page.details("Provenance", result["provenance"])
     page.write(path)

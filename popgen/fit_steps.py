@@ -10,15 +10,17 @@ import numpy as np
 
 from .compute import choose_device, thread_count
 from .fit_auto import auto
+from .fit_events import events
 from .fit_export import write_generator
 from .fit_families import Spectrum
 from .fit_history import DRAWS, SizeCurve, size_curve
 from .fit_match import match
 from .fit_problem import Problem
-from .fit_report import RESULT_FORMAT, may_be_zero, summary_lines, write_report
+from .fit_report import FIGURE_FILES, RESULT_FORMAT, write_report
 from .fit_scorecard import Prediction, Residuals, predict, write_scorecard
 from .fit_setup import Setup, set_up
 from .fit_spec import FitSpec
+from .fit_summary import gravity, may_be_zero, summary_lines
 from .fit_verdict import Verdict, discriminate
 from .gan_anneal import anneal
 from .gan_network import Architecture
@@ -40,6 +42,7 @@ OUTPUTS = (
     "scorecard.h5",
     "generator.h5",
     "discriminator.keras",
+    *FIGURE_FILES,
 )
 _NUISANCE = ("singleton_error", "doubleton_loss", "hotspots", "gene_conversion")
 
@@ -68,11 +71,11 @@ def _scenario(setup: Setup, estimates: dict[str, Estimate]) -> Scenario:
 
 
 def _spectrum(problem: Problem, prediction: Prediction) -> list[dict[str, Any]]:
-    """Each class's observed and fitted share of the SNPs."""
+    """Each class's observed and fitted share of the SNPs. As in the verdict, `z` is fitted less observed."""
     features = problem.evidence.features
     classes = next(one.classes for one in problem.evidence.tiling.families if isinstance(one, Spectrum))
     z = Residuals.of(problem, prediction, np.ones(len(features.items), bool)).z
-    columns = features.ratios(features.observed), features.ratios(prediction.mean), -z
+    columns = features.ratios(features.observed), features.ratios(prediction.mean), z
     return [
         {
             "class": one.name.removeprefix("share of SNPs with minor count "),
@@ -224,6 +227,7 @@ def _result(spec: FitSpec, setup: Setup, fitted: Fitted, device: str) -> dict[st
         "history": {
             name: curve.written(unit) for name, curve in zip(populations, fitted.curves, strict=False)
         },
+        **events(fitted.scenario.graph, dict(zip(generator.model.samples, populations, strict=True)), unit),
         "ancestral_size": unit,
         "generation_time": spec.generation_time,
         **fitted.entries,
@@ -240,7 +244,7 @@ def _result(spec: FitSpec, setup: Setup, fitted: Fitted, device: str) -> dict[st
         ],
         "engine": generator.engine,
         "device": device,
-        "notes": fitted.notes + _status_notes(parameters) + setup.notes,
+        "notes": sorted(fitted.notes + _status_notes(parameters) + setup.notes, key=gravity),
     }
     return plain(result | {"summary": summary_lines(result)})
 

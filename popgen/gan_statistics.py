@@ -78,7 +78,8 @@ def window_statistics(
         position = np.cumsum(windows.gaps[part], axis=1)
         bins = ((position[:, second] - position[:, first]) * (LD_BINS / ld_reach)).astype(int)
         squares = r_squared(rows)[:, first, second]
-        usable = (bins < LD_BINS) & np.isfinite(squares)
+        # Between two rows, r^2 is always 1.
+        usable = (bins < LD_BINS) & np.isfinite(squares) & (rows.shape[2] > 2)
         sums = [np.bincount(bins[usable], weights, LD_BINS) for weights in (squares[usable], None)]
         return np.array(sums), distinct_rows(rows)
 

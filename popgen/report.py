@@ -3,7 +3,8 @@
 import base64
 import io
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from html import escape
 from pathlib import Path
 from typing import Any
@@ -19,8 +20,10 @@ body{font:16px/1.5 system-ui,sans-serif;color:#1c2330;max-width:62rem;margin:2re
 h1{line-height:1.2}h2{margin-top:2.2rem;border-bottom:1px solid #d8dde6}
 .scroll{overflow-x:auto}table{border-collapse:collapse;margin:1rem 0;font-variant-numeric:tabular-nums}
 th,td{padding:.3rem .8rem;border-bottom:1px solid #e3e7ee;text-align:left}th{background:#f3f5f9}
-figure{margin:1rem 0}img{max-width:100%}figcaption{color:#525c6e;font-size:.9rem}
+figure{margin:1rem 0}img{max-width:100%}.small{margin:.3rem 0}figcaption,.small{color:#525c6e;font-size:.9rem}
 .note{background:#fff6e0;border-left:4px solid #e69f00;padding:.5rem .9rem}
+.answer{font-size:1.25rem;line-height:1.4;font-weight:600}
+details{margin:.8rem 0}summary{cursor:pointer;font-weight:600}
 pre{background:#f3f5f9;padding:.8rem;overflow-x:auto;font-size:.8rem}
 """
 
@@ -39,6 +42,14 @@ def png(figure: Figure, dpi: int = 110) -> bytes:
     buffer = io.BytesIO()
     with matplotlib.rc_context({"agg.path.chunksize": 10_000}):
         figure.savefig(buffer, format="png", dpi=dpi, metadata={"Software": None})
+    return buffer.getvalue()
+
+
+def svg(figure: Figure) -> bytes:
+    """With text that can be edited, and the same bytes each time."""
+    buffer = io.BytesIO()
+    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "popgen"}):
+        figure.savefig(buffer, format="svg", metadata={"Date": None, "Creator": None})
     return buffer.getvalue()
 
 
@@ -66,6 +77,13 @@ class Page:
     def text(self, text: str) -> None:
         self._parts.append(f"<p>{escape(text)}</p>")
 
+    def answer(self, text: str) -> None:
+        """The sentence that the page is there for."""
+        self._parts.append(f'<p class="answer">{escape(text)}</p>')
+
+    def small(self, text: str) -> None:
+        self._parts.append(f'<p class="small">{escape(text)}</p>')
+
     def note(self, text: str) -> None:
         """A paragraph that the reader must not miss."""
         self._parts.append(f'<p class="note">{escape(text)}</p>')
@@ -76,18 +94,25 @@ class Page:
         body = "".join(f"<tr>{line}</tr>" for line in lines)
         self._parts.append(f'<div class="scroll"><table>{body}</table></div>')
 
-    def figure(self, figure: Figure | bytes, caption: str) -> None:
-        """Embed a figure, or the bytes of a PNG."""
+    def figure(self, figure: Figure | bytes, caption: str, kind: str = "png") -> None:
+        """Embed a figure, or the bytes of an image of this media subtype."""
         data = base64.b64encode(figure if isinstance(figure, bytes) else png(figure)).decode()
         self._parts.append(
-            f'<figure><img alt="{escape(caption)}" src="data:image/png;base64,{data}">'
+            f'<figure><img alt="{escape(caption)}" src="data:image/{kind};base64,{data}">'
             f"<figcaption>{escape(caption)}</figcaption></figure>"
         )
 
+    @contextmanager
+    def folded(self, summary: str) -> Iterator[None]:
+        """What is added within shows only on a click."""
+        self._parts.append(f"<details><summary>{escape(summary)}</summary>")
+        yield
+        self._parts.append("</details>")
+
     def details(self, summary: str, data: Any) -> None:
         """Folded JSON, for provenance."""
-        body = escape(json.dumps(data, indent=1))
-        self._parts.append(f"<details><summary>{escape(summary)}</summary><pre>{body}</pre></details>")
+        with self.folded(summary):
+            self._parts.append(f"<pre>{escape(json.dumps(data, indent=1))}</pre>")
 
     def write(self, path: Path) -> None:
         head = (

@@ -14,7 +14,7 @@ from genomes import contigs_of, study, training_of, write_panel, write_vcf
 import popgen
 from popgen import fit_steps, gan_anneal
 from popgen.fit_estimator import estimates_from
-from popgen.fit_report import summary_lines
+from popgen.fit_summary import estimate_lines
 from popgen.gan_anneal import Annealer, select
 from popgen.runs import Run
 from popgen.sim_models import Parameter, Space
@@ -107,7 +107,7 @@ def test_an_interval_that_ends_on_a_limit_is_flagged(low, caution):
     space = Space({"x": Parameter(range=(low, 100))}, {})
     entry = estimates_from(space, np.array([0.1]), draws[draws[:, 0] > 0])["x"].written()
     assert (entry["low"], entry["status"]) == (low, "one_sided")
-    assert summary_lines({"parameters": {"x": entry}, "verdict": {"text": ""}})[0].endswith(caution)
+    assert estimate_lines({"x": entry})[0].endswith(caution)
 
 
 @pytest.mark.parametrize("step", ["discriminate", "evaluate", "write_report"])
