@@ -20,11 +20,14 @@ from .fit_report import RESULT_FORMAT
 from .fit_scorecard import Scorecard, read_scorecard
 from .report import COLOURS, Page, literal, new_figure
 from .runs import read_result
+from .sim_models import is_of_history
 from .spec import user_path
 from .storage import check_replaceable, is_intact, json_text, plain, recorded
 
 FORMAT = "popgen-comparison/1"
 _MIN_BLOCKS = 3
+#: Two runs measure a feature alike if the logs of its real values agree this closely.
+_SAME_FEATURE = 1e-4
 
 
 def _block_losses(card: Scorecard, blocks: np.ndarray, whiten: np.ndarray) -> tuple[np.ndarray, float]:
@@ -36,6 +39,20 @@ def _block_losses(card: Scorecard, blocks: np.ndarray, whiten: np.ndarray) -> tu
     noise, total = whiten.T @ prediction.noise @ whiten, (share * errors).sum(axis=0)
     losses = (share * (errors**2).sum(axis=1, keepdims=True) - share * np.trace(noise))[:, 0]
     return losses, float(4 * total @ noise @ total)
+
+
+def _shared_features(cards: list[Scorecard]) -> list[str]:
+    """Those that all runs answer for and measure alike. A name stays when phase or the tiles change."""
+    return [
+        name
+        for name in cards[0].claimed
+        if all(name in card.claimed for card in cards)
+        and np.ptp([card.observed[card.claimed[name]] for card in cards]) < _SAME_FEATURE
+    ]
+
+
+def _history_parameters(result: dict[str, Any]) -> int:
+    return round(result.get("effective_parameters", sum(map(is_of_history, result["parameters"]))))
 
 
 def _rank(
@@ -53,8 +70,7 @@ def _rank(
             f"are needed; give a spectrum its `data.bootstraps`, or annealed runs the same, larger "
             f"`anneal.held_out`"
         )
-    # The runs are scored on the features that all of them answer for.
-    shared = [name for name in cards[0].claimed if all(name in card.claimed for card in cards)]
+    shared = _shared_features(cards)
     picks = [np.eye(len(card.observed))[:, [card.claimed[name] for name in shared]] for card in cards]
     noise = np.mean(
         [
@@ -79,9 +95,7 @@ def _rank(
                 "run": names[index],
                 "model": results[index]["model"],
                 "method": results[index]["method"],
-                "parameters": round(
-                    results[index].get("effective_parameters", len(results[index]["parameters"]))
-                ),
+                "parameters": _history_parameters(results[index]),
                 "excess_loss": excess,
                 "low": excess - margin,
                 "high": excess + margin,
@@ -151,8 +165,8 @@ def compare(
 ) -> dict[str, Any]:
     """Rank finished fits. With `out`, write `compare.json` and `compare.html` in that folder.
 
-    `preferred` is the run with the fewest parameters among those not clearly worse than the best. An earlier
-    comparison of the same runs is renewed; one of other runs is replaced only with `force`.
+    `preferred` is the run with the fewest parameters of history among those not clearly worse than the best.
+    An earlier comparison of the same runs is renewed; one of other runs is replaced only with `force`.
     """
     runs = [user_path(run) for run in ([runs] if isinstance(runs, str | Path) else runs)]
     if len({Path(run).resolve() for run in runs}) < 2:

@@ -123,7 +123,7 @@ class ExpectedSpectrum:
         evidence, genome = problem.evidence, problem.generator.layout.genome
         features, tiling, sizes = evidence.features, evidence.tiling, list(genome.populations.values())
         weight, minor = folding_weights(sizes).ravel(), np.indices([n + 1 for n in sizes]).sum(axis=0).ravel()
-        weight *= minor >= max(genome.min_count, genome.min_frequency * sum(sizes) - 1e-9)
+        weight *= minor >= genome.rarest
         weight *= ~genome.spectrum.masked.ravel() if genome.spectrum else 1
         spectrum = next(family for family in tiling.families if isinstance(family, Spectrum))
         column, cell = (

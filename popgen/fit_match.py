@@ -22,10 +22,11 @@ from .fit_features import Evidence
 from .fit_problem import Problem
 from .fit_scorecard import Residuals
 from .fit_spec import Match
+from .fit_start import first_design
 from .fit_verdict import Verdict
 from .gan_training import Training
 from .runs import Run
-from .sim_models import Estimate
+from .sim_models import RECOMBINATION_PARAMETERS, Estimate
 
 log = logging.getLogger(__name__)
 
@@ -130,7 +131,8 @@ class _Rounds:
 
         Returns whether it got steady, and no summaries if the attempt is given up.
         """
-        effort, design = self.simulator.effort, self.simulator.first_design(self.run.rng(2, 0))
+        effort, rng = self.simulator.effort, self.run.rng(2, 0)
+        design = first_design(self.problem, self.simulator, rng)
         while True:
             tiles, next_tiles = effort.tiles_in(len(self.trace)), effort.tiles_in(len(self.trace) + 1)
             made, rng = self._simulate("search", before := design, tiles)
@@ -196,11 +198,7 @@ def match(run: Run, settings: Match, training: Training, problem: Problem) -> Ma
     estimates |= {name: one for name, one in abandoned.items() if name not in estimates}
     # Beyond an even rate, these serve for simulations, but rest on shapes of hotspots and tracts that are
     # assumed.
-    for name in (
-        estimates.keys() & {"reco", "reco_spread", "hotspots", "gene_conversion"}
-        if problem.linkage != "even"
-        else ()
-    ):
+    for name in estimates.keys() & RECOMBINATION_PARAMETERS if problem.linkage != "even" else ():
         estimates[name] = replace(
             estimates[name], status="unidentified", interval=estimates[name].parameter.range
         )

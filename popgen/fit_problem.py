@@ -1,6 +1,5 @@
 """What a fit infers and from which features, once the data has been seen: the allowances for field data."""
 
-import math
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -11,14 +10,15 @@ from .errors import PopgenError
 from .fit_families import Feature
 from .fit_features import Evidence, Features, Tiling
 from .fit_spec import MAX_INFERRED, FitSpec
+from .genome_spectrum import watterson_sum
 from .genome_store import Genome
 from .sim_generator import Generator
-from .sim_models import Estimate, Model, Parameter, Space, inbreeding_names
+from .sim_models import RECOMBINATION_PARAMETERS, Estimate, Model, Parameter, Space, inbreeding_names
 
 #: What recombination is taken to be like: an even rate; that with hotspots and gene conversion; one rate for
 #: both within loci that are too short to tell them apart; or nothing, as linkage has no say.
 Recombination = Literal["even", "uneven", "local", "none"]
-_LINKAGE_PARAMETERS = ("reco", "reco_spread", "hotspots", "gene_conversion", "mut_spread")
+_LINKAGE_PARAMETERS = (*RECOMBINATION_PARAMETERS, "mut_spread")
 #: Gene conversion is searched up to this many times `mut`; humans have about 2. Its cost grows with the
 #: square of a tile's length, so tiles are then this many times shorter.
 _MOST_CONVERSION, _SHORTER_TILES = 16, 8
@@ -36,9 +36,16 @@ _LOW_DEPTH = 0.02
 #: relative errors of these times its dropout, and above _BLURRED, at a depth of about 5, linkage has no say.
 _JOINT_TOLERANCE = {"spectrum": 0.5, "heterozygosity": 0.2, "r²": 1.3, "four-gamete share": 3.0}
 _BLURRED = 0.08
-#: Without a length: `mut` is searched within this factor of what the default history needs, and the
-#: catalogue's sizes and times within these of the ancestral size and of their own ranges.
-_THETA_FACTOR, _SIZE_FACTOR, _TIME_FACTOR = 30, 30, 4
+#: Without a length, `mut` is searched within this factor of what the default history needs.
+_THETA_FACTOR = 30
+#: The catalogue's ranges were written for a population of this size. For another, sizes are searched within
+#: the first factor of its own, times within the second of their rescaled ranges, and `reco` within the third
+#: of `mut`.
+_CATALOGUE_SIZE, _SIZE_FACTOR, _TIME_FACTOR, _RECO_FACTOR = 10_000, 30, 4, 30
+#: No rate of growth or migration is searched beyond this, however small the population.
+_FASTEST = 0.25
+#: A smaller spectrum has too few classes to tell F from the history.
+_HAPLOTYPES_FOR_INBREEDING = 4
 #: With one SNP to a locus, the SNPs from which it was chosen are unknown; the default history has between
 #: these.
 _SNPS_AT_A_LOCUS = (0.3, 6)
@@ -58,6 +65,8 @@ class Problem:
     spare: dict[str, Parameter]
     #: Without a sequence length: the parameter that is held fixed, and to which the others are relative.
     reference: str | None
+    #: The attempt before this one, whose linkage did not fit.
+    previous: "Problem | None" = None
 
     @property
     def mut(self) -> float:
@@ -77,7 +86,11 @@ class Problem:
                 free | self.spare, {name: value for name, value in fixed.items() if name not in self.spare}
             )
             return replace(
-                self, space=space, evidence=Evidence(Tiling.of(layout, _SHORTER_TILES)), linkage="uneven"
+                self,
+                space=space,
+                evidence=Evidence(Tiling.of(layout, _SHORTER_TILES)),
+                linkage="uneven",
+                previous=self,
             )
         kept = {name: one for name, one in free.items() if name not in _LINKAGE_PARAMETERS}
         usual = {name: self.generator.model.parameters[name].usual for name in free if name not in kept}
@@ -87,6 +100,7 @@ class Problem:
             evidence=Evidence(Tiling.of(layout)),
             linkage="none",
             has_fallback=False,
+            previous=self,
         )
 
     def answers_for(self, feature: Feature) -> bool:
@@ -126,18 +140,19 @@ class Problem:
             size or self.space.fixed[self.reference],
             self.generator.model.parameters[self.reference],
         )
-        graph = self.generator.model.template
+        graph, roles = self.generator.model.template, self.generator.model.roles
         units = {
-            parameter.unit: (size, "ancestral sizes"),
+            "individuals": (size, "ancestral sizes"),
             graph.get("time_units", "generations"): (
                 2 * size * graph.get("generation_time", 1),
                 "2N generations",
             ),
             "per generation": (1 / (2 * size), "per 2N generations"),
         }
+        units[parameter.unit] = units["individuals"]
         every = {self.reference: Estimate(parameter, size, "reference", (size, size))} | estimates
         return {
-            name: one.in_units(*units.get(one.parameter.unit, (1, one.parameter.unit)))
+            name: one.in_units(*units.get(roles.get(name, one.parameter.unit), (1, one.parameter.unit)))
             for name, one in every.items()
             if name != "mut"
         }
@@ -146,10 +161,7 @@ class Problem:
 def watterson_theta(generator: Generator) -> float:
     """4 N `mut`, from the SNPs above the file's floor."""
     layout = generator.layout
-    rarest = max(layout.genome.min_count, math.ceil(layout.genome.min_frequency * layout.haplotypes - 1e-9))
-    return 1 / (
-        layout.spacing * generator.snp_share * (1 / np.arange(rarest, layout.haplotypes - rarest + 1)).sum()
-    )
+    return 1 / (layout.spacing * generator.snp_share * watterson_sum(layout.haplotypes, layout.genome.rarest))
 
 
 def lacks_linkage(genome: Genome) -> bool:
@@ -172,18 +184,11 @@ def _joint_dropout(genome: Genome) -> float:
 
 
 def _lack_heterozygotes(genome: Genome) -> list[bool]:
-    """For each population, whether it has fewer than random mating and its depths give."""
+    """For each population, whether it may have fewer than random mating and its depths give."""
     sizes = list(genome.populations.values())
     if genome.spectrum:
-        # Every history gives a log-convex spectrum, and inbreeding turns singletons into doubletons.
-        both = genome.spectrum.counts + np.flip(genome.spectrum.counts)
-        margins = [np.moveaxis(both, p, 0).reshape(n + 1, -1).sum(axis=1) for p, n in enumerate(sizes)]
-        return [
-            len(c) > 4
-            and c[1:4].all()
-            and np.log(c[2] ** 2 / (c[1] * c[3])) > _INBRED + _INBRED_Z * np.sqrt(6 / c[1:4].min())
-            for c in margins
-        ]
+        # It shows no genotypes, and a history can hide a moderate F from any test that fits none.
+        return [size >= _HAPLOTYPES_FOR_INBREEDING for size in sizes]
     rows = np.unique(np.linspace(0, len(genome.position) - 1, _JUDGED_SNPS).astype(int))
     dropout = _dropout(genome)
     lacking = []
@@ -209,7 +214,7 @@ def _allowances(spec: FitSpec, genome: Genome, notes: list[str]) -> list[str]:
     if spec.clean:
         return names
     haplotypes = sum(genome.populations.values())
-    has_singletons = genome.min_count == 1 and genome.min_frequency * haplotypes <= 1
+    has_singletons = genome.rarest == 1
     if haplotypes < _HAPLOTYPES_FOR_ERRORS:
         notes.append(
             "With so few haplotypes, calling errors cannot be told from the history, and are not allowed for."
@@ -240,17 +245,37 @@ def _without_length(
     free.pop(reference, None)
     if reference in spec.ranges and reference not in spec.fixed:
         size = fixed[reference] = float(parameter.from_unit(0.5))
-    for name, one in free.items():
-        wider = {
-            "individuals": (size / _SIZE_FACTOR, size * _SIZE_FACTOR),
-            "generations": (one.range[0] / _TIME_FACTOR, one.range[1] * _TIME_FACTOR),
-        }
-        if spec.model_is_catalogued and name not in spec.ranges and one.unit in wider:
-            free[name] = one.model_copy(update={"range": wider[one.unit]})
     mut = watterson_theta(generator) / (4 * size)
     low, high = _SNPS_AT_A_LOCUS if layout.genome.one_snp_per_locus else (1 / _THETA_FACTOR, _THETA_FACTOR)
     free["mut"], fixed["mut"] = Parameter(range=(mut * low, mut * high), scale="log"), mut
     return reference
+
+
+def _keeps_ranges(spec: FitSpec, model: Model) -> bool:
+    """An own model's are the user's; the paper's hold for its method, and for studies within them."""
+    if not spec.model_is_catalogued or spec.method == "anneal":
+        return True
+    return spec.simulate is not None and all(
+        model.parameters[name].range[0] <= value <= model.parameters[name].range[1]
+        for name, value in spec.simulate.items()
+        if name in model.parameters and name not in spec.ranges
+    )
+
+
+def _rescaled(name: str, parameter: Parameter, size: float, mut: float) -> Parameter:
+    """A catalogue's parameter, with a range that suits a population of this size."""
+    (low, high), scale = parameter.range, size / _CATALOGUE_SIZE
+    ranges = {
+        "individuals": (min(low * scale, size / _SIZE_FACTOR), max(high * scale, size * _SIZE_FACTOR)),
+        # These keep what they had, so that they stay in order with any time that is fixed.
+        "generations": (min(low, low * scale / _TIME_FACTOR), max(high, high * scale * _TIME_FACTOR)),
+        "per generation": (low / scale, min(high / scale, _FASTEST)),
+    }
+    bounds = (mut / _RECO_FACTOR, mut * _RECO_FACTOR) if name == "reco" else ranges.get(parameter.unit)
+    if not bounds:
+        return parameter
+    default = mut if name == "reco" else None
+    return parameter.model_copy(update={"range": bounds, "default": default})
 
 
 def asked_for(spec: FitSpec, model: Model) -> list[str]:
@@ -266,9 +291,20 @@ def pose(spec: FitSpec, generator: Generator, notes: list[str]) -> Problem:
         name for name in (_allowances(spec, genome, notes) if matches else ()) if name not in spec.fixed
     ]
     if lacks_linkage(genome):
+        if unseen := [name for name in spec.infer or () if name in _LINKAGE_PARAMETERS]:
+            notes.append(f"The data says nothing sound of linkage, so {', '.join(unseen)} is not inferred.")
         names = [name for name in names if name not in _LINKAGE_PARAMETERS]
     free, fixed = {name: model.parameters[name] for name in names}, model.defaults() | spec.fixed
     reference = None if genome.length_known else _without_length(spec, generator, free, fixed)
+    if reference and "mut" in spec.fixed:
+        notes.append("With no sequence length, `fixed.mut` sets no scale, and is not used.")
+    if not _keeps_ranges(spec, model):
+        size = fixed[reference] if reference else watterson_theta(generator) / (4 * fixed["mut"])
+        free |= {
+            name: _rescaled(name, one, size, fixed["mut"])
+            for name, one in free.items()
+            if name not in spec.ranges
+        }
     if lacks_linkage(genome) and "reco" not in spec.fixed:
         fixed["reco"] = fixed["mut"]  # it changes the noise alone
     if not 0 < len(free) <= MAX_INFERRED:

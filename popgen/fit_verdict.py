@@ -12,7 +12,7 @@ import numpy as np
 from scipy import stats
 
 from .fit_families import Feature
-from .fit_problem import Problem, lacks_linkage
+from .fit_problem import Problem, Recombination
 from .fit_scorecard import Prediction, Residuals
 from .gan_network import Discriminator, sharp_architecture
 from .gan_training import Accuracy, Training, held_out_accuracy, new_discriminator, train
@@ -30,6 +30,8 @@ _MISS_Z, _MISS_SHARE = 3.0, 0.02
 _PASSES, _REJECTED = 1.1, 1.5
 #: To pass, it must have this many features more than parameters, typically known to within this share.
 _SPARE_FEATURES, _PRECISION = 2, 0.15
+#: Naming more touched parameters than this singles out none.
+_NAMED = 3
 
 
 class Miss(NamedTuple):
@@ -38,12 +40,14 @@ class Miss(NamedTuple):
     z: float
 
 
-def _likely_cause(worst: Feature, excess: float, features: list[Feature]) -> str:
+def _likely_cause(worst: Feature, excess: float, features: list[Feature], linkage: Recombination) -> str:
     commonest = max(sum(one.place) for one in features if one.group == worst.group)
     if worst.family == "heterozygosity":
         return "structure within the population, or errors in calling heterozygotes"
     if worst.family == "linkage":
-        return "hotspots, gene conversion or errors of phase, which `clean` does not allow for"
+        if linkage == "even":
+            return "a history that the model lacks, or hotspots, gene conversion or errors of phase"
+        return "a history that the model lacks, or recombination unlike that which was simulated"
     if worst.family != "spectrum":
         return "a range that excludes the true value, or bases that were not sequenced"
     if len(worst.place) > 1:
@@ -55,6 +59,21 @@ def _likely_cause(worst: Feature, excess: float, features: list[Feature]) -> str
     return "a change of size that the model lacks, or linked selection"
 
 
+def _of_linkage(problem: Problem) -> str:
+    """What became of linkage, if the first attempt did not fit it."""
+    if not (previous := problem.previous):
+        return ""
+    unknown = ", and `reco` is unknown." if "reco" in previous.space.free else "."
+    if problem.linkage == "uneven":
+        rates = "the map's rates" if problem.generator.genetic_map else "an even rate"
+        return (
+            f"Linkage does not fit {rates} of recombination, so hotspots and gene conversion were allowed "
+            f"for{unknown}"
+        )
+    tried = ", even with hotspots and gene conversion" if previous.linkage == "uneven" else ""
+    return f"Linkage does not fit{tried}. It had no say in the history{unknown}"
+
+
 @dataclass(frozen=True)
 class Verdict:
     status: Literal["rejected", "passed", "inconclusive"]
@@ -63,7 +82,7 @@ class Verdict:
     cause: str
     #: The parameters whose intervals the misfit widens.
     touched: list[str]
-    #: See `Problem.linkage`; empty if the data has none.
+    #: A sentence on linkage, if that did not fit at first.
     linkage: str
     accuracy: Accuracy | None = None
 
@@ -76,7 +95,7 @@ class Verdict:
         (features, excess, noise), z, surprise = residuals, residuals.z, residuals.surprise(fitted)
         # One feature that is far off can hide among many that fit.
         surprise = max(surprise, (z**2).max() / stats.chi2.isf(1e-3 / len(z), 1))
-        linkage = "" if lacks_linkage(problem.generator.layout.genome) else problem.linkage
+        linkage = _of_linkage(problem)
         if surprise < _PASSES or abs(excess).max() < _MISS_SHARE:
             precise = len(features) >= fitted + _SPARE_FEATURES and np.median(np.diag(noise)) < _PRECISION**2
             return cls("passed" if precise and converged else "inconclusive", [], "", [], linkage)
@@ -85,7 +104,7 @@ class Verdict:
             :1
         ].tolist()
         misses = [Miss(features[i].name, float(np.expm1(excess[i])), float(z[i])) for i in missed]
-        cause = _likely_cause(features[missed[0]], excess[missed[0]], features)
+        cause = _likely_cause(features[missed[0]], excess[missed[0]], features, problem.linkage)
         return cls(
             "rejected" if surprise > _REJECTED else "inconclusive",
             misses,
@@ -93,6 +112,14 @@ class Verdict:
             touched,
             linkage,
         )
+
+    @property
+    def _widening(self) -> str:
+        if len(self.touched) > _NAMED:
+            return f"The intervals of {len(self.touched)} parameters are widened for it."
+        if self.touched:
+            return f"This touches {', '.join(self.touched)} most, whose intervals are widened for it."
+        return "It widens no interval much."
 
     @property
     def text(self) -> str:
@@ -103,9 +130,7 @@ class Verdict:
                 f"up to {max(abs(miss.simulated_excess) for miss in self.misses):.0%}. As simulated against "
                 f"real: {worst}.",
                 f"The likely cause is {self.cause}.",
-                f"This touches {', '.join(self.touched)} most, whose intervals are widened for it."
-                if self.touched
-                else "It widens no interval much.",
+                self._widening,
                 "The estimates describe the nearest history that the model offers, which may not be the "
                 "true one.",
             ]
@@ -115,16 +140,8 @@ class Verdict:
             ]
         else:
             words = ["Nothing speaks against the model, but this run could not have shown a misfit."]
-        if self.linkage == "uneven":
-            words.append(
-                "Linkage does not fit an even rate of recombination, so hotspots and gene conversion were "
-                "allowed for, and `reco` is unknown."
-            )
-        elif self.linkage == "none":
-            words.append(
-                "Linkage does not fit, even with hotspots and gene conversion. It had no say in the "
-                "history, and `reco` is unknown."
-            )
+        if self.linkage:
+            words.append(self.linkage)
         if accuracy := self.accuracy:
             words.append(
                 f"On unseen blocks a fresh discriminator tells simulations from "

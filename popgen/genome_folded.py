@@ -8,7 +8,7 @@ import numpy as np
 from .errors import PopgenError
 from .genome_spec import GenomeData
 from .genome_spectrum import read_spectrum
-from .genome_store import Genome, ploidy_of, word_count
+from .genome_store import Genome, ploidy_of, rarest_count, whole_individuals, word_count
 
 #: Without a sequence length, bases are nominal: so many for each SNP that two mutations seldom meet.
 _NOMINAL_SPACING = 1000
@@ -28,12 +28,14 @@ def folding_weights(sizes: list[int]) -> np.ndarray:
 
 def spectrum_genome(data: GenomeData) -> Genome:
     """The spectrum is folded as simulated SNPs are, so that no error in the ancestral allele can matter."""
-    file = read_spectrum(data)
+    notes: list[str] = []
+    asked = {name: whole_individuals(name, count, notes) for name, count in data.haplotypes.items()}
+    file = read_spectrum(data.model_copy(update={"haplotypes": asked}))
     sizes, index = list(file.populations.values()), np.indices(file.counts.shape)
     haplotypes, minor = sum(sizes), index.sum(axis=0)
     masked = file.masked | _mirrored(file.masked, len(sizes))
     weight = folding_weights(sizes)
-    weight = weight * (minor >= max(1, data.min_frequency * haplotypes - 1e-9)) * ~masked
+    weight = weight * (minor >= rarest_count(haplotypes, data.min_frequency)) * ~masked
     counts, replicates = (
         (one + _mirrored(one, len(sizes))) * weight for one in (file.counts, file.replicates)
     )
@@ -47,7 +49,12 @@ def spectrum_genome(data: GenomeData) -> Genome:
     bases = max(snps, 1) * _NOMINAL_SPACING if length == "unknown" else round(float(length))
     if bases < snps:
         raise PopgenError(f"data.sequence_length: {bases:,} bases cannot hold the spectrum's {snps:,} SNPs")
-    notes = [*file.notes]
+    notes += file.notes
+    if ploidy_of(sizes) == 1:
+        notes.append(
+            "The spectrum has an odd number of haplotypes, so inbreeding is not allowed for. For diploids, "
+            "project it to even counts with `haplotypes`."
+        )
     if not len(replicates):
         notes.append(
             "The spectrum has no bootstrap replicates. The intervals assume that its SNPs are linked as "

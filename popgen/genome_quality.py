@@ -17,9 +17,9 @@ from .genome_calls import GenotypeFile, Records, SampleStates
 from .genome_reading import ChosenSamples, Reading, Source
 from .genome_segments import Extent
 from .genome_sites import Contigs, batches, select
-from .genome_snps import PAIRS, ROUNDING, STRONG_R2, Snps
+from .genome_snps import PAIRS, STRONG_R2, Snps
 from .genome_spec import MAX_HAPLOTYPES
-from .genome_store import Spool, word_count
+from .genome_store import ROUNDING, Spool, word_count
 from .intervals import POSITION_BITS
 from .vcf import IS_BASE, NO_BASE
 

@@ -9,11 +9,10 @@ from pathlib import Path
 import numpy as np
 
 from .errors import PopgenError, some
-from .genome_autosomes import Autosomes, holds_autosomes, single_copy_contigs
 from .genome_calls import BLANK, CAUSES, FILTERED, KEPT, MASKED, OTHER_CONTIG, RARE, REPEAT, GenotypeFile
+from .genome_copies import Autosomes, find_paralogs, holds_autosomes, single_copy_contigs
 from .genome_kinship import screen_samples
 from .genome_masks import Mask
-from .genome_paralogs import find_paralogs
 from .genome_samples import (
     Group,
     choose,
@@ -28,7 +27,7 @@ from .genome_segments import apply_masks
 from .genome_sites import Contigs, Ploidy, SpooledEntries, find_ploidy, sites
 from .genome_snps import Snps
 from .genome_spec import GenomeData
-from .genome_store import Spool, word_count
+from .genome_store import Spool, whole_individuals, word_count
 from .intervals import POSITION_BITS, SHIFT, complement, contains, contig_key, intersection, natural, union
 
 #: A larger share of records that failed FILTER is noted: were they true SNPs, sizes would be as much too low.
@@ -110,6 +109,11 @@ def read_genotypes(
     certain = [s for g in groups.values() for s in g.samples[: g.wanted and -(-g.wanted // 2)]]
     ploidy = find_ploidy(_autosomal(source), certain, source.contigs)
     each = 1 if data.inbred else ploidy.copies
+    if each == 2 and not (source.clean or data.phased) and all(file.has_names for file in source.files):
+        groups = {
+            name: replace(group, wanted=whole_individuals(name, group.wanted, notes))
+            for name, group in groups.items()
+        }
 
     def chosen(groups: dict[str, Group], notes: list[str]) -> ChosenSamples:
         return ChosenSamples(*choose(groups, each, data, notes), ploidy, {}, panel.columns if panel else None)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from .compiled import unpack
-from .genome_store import Spool
+from .genome_store import ROUNDING, Spool
 
 #: The calls (SNPs times haplotypes) that are unpacked for a test, and the pairs of SNPs that are compared.
 #: Both bound a test's time and memory, whatever the size of the genome.
@@ -18,8 +18,6 @@ _MIN_COMPARED_SNPS = 20_000
 STRONG_R2 = 0.8
 #: Fewer SNPs than these say nothing of the branches that bear them.
 MIN_SNPS_FOR_BRANCHES = 20
-#: Guards comparisons of exact ratios against rounding.
-ROUNDING = 1e-9
 
 
 @dataclass(frozen=True)

@@ -86,9 +86,14 @@ def read_spectrum(data: GenomeData) -> SpectrumFile:
         notes.append(f"The spectra after the first in {path.name} are taken for its bootstrap replicates.")
     if sum(populations.values()) < copies.max():
         notes.append(f"The spectrum is projected to {some(f'{k}: {n}' for k, n in populations.items())}.")
-    theta = first[segregating].sum() / first.sum() / (1 / np.arange(1, copies.max())).sum()
+    theta = first[segregating].sum() / first.sum() / watterson_sum(copies.max())
     length = float(first.sum()) if file.mask is None and theta <= MAX_THETA else None
     return SpectrumFile(populations, counts[0], lost, bool(folded), counts[1:], length, notes)
+
+
+def watterson_sum(haplotypes: int, rarest: int = 1) -> float:
+    """The SNPs of at least this minor count that a constant population has, over theta."""
+    return float((1 / np.arange(rarest, haplotypes - rarest + 1)).sum())
 
 
 def _copies(shape: tuple[int, ...]) -> np.ndarray:

@@ -19,6 +19,13 @@ from .storage import atomic, new_hdf5, open_hdf5, plain
 FORMAT = "popgen-genome/1"
 #: Arrays that grow with the genome are handled in blocks of about this size.
 BLOCK_BYTES = 1 << 23
+#: Guards comparisons of exact ratios against rounding.
+ROUNDING = 1e-9
+
+
+def rarest_count(haplotypes: int, min_frequency: float, min_count: int = 1) -> int:
+    """The lowest minor count that passes both floors, where every haplotype is called."""
+    return max(min_count, int(np.ceil(min_frequency * haplotypes - ROUNDING)))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -50,6 +57,10 @@ class Description:
     """Then, `dropout` and `joint` of `genome_depth.Depths`."""
     sample_table: dict[str, list] = field(default_factory=dict)
     """For the report: columns with a row for each sample that was examined."""
+
+    @property
+    def rarest(self) -> int:
+        return rarest_count(sum(self.populations.values()), self.min_frequency, self.min_count)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -154,6 +165,14 @@ def word_count(haplotypes: int) -> int:
 def ploidy_of(counts: Iterable[int]) -> int:
     """Haplotypes pair up as diploid individuals, unless some population has an odd count of them."""
     return 1 if any(count % 2 for count in counts) else 2
+
+
+def whole_individuals(population: str, count: Any, notes: list[str]) -> Any:
+    """An odd count less one. Half an individual would hide every sample's inbreeding and dropout."""
+    if not isinstance(count, int) or count < 3 or count % 2 == 0:
+        return count
+    notes.append(f"{population} has {count - 1} haplotypes, not {count}, so that individuals stay whole.")
+    return count - 1
 
 
 def _without_phase(alleles: np.ndarray) -> np.ndarray:

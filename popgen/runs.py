@@ -207,9 +207,18 @@ class Run:
             same = (key in ours and agree(item, ours[key], given.get(key)) for key, item in theirs.items())
             return all(same) and [key for key in ours if key in theirs or key in given] == list(theirs)
 
-        ours = self.provenance()
-        given = self.spec.model_dump(by_alias=True, exclude_defaults=True)
-        return stored.get("inputs") == ours["inputs"] and agree(stored.get("spec"), ours["spec"], given)
+        def by_content(item: Any, inputs: dict[str, Any]) -> Any:
+            """With each input's checksum for its path: the catalogue moves with the installation."""
+            if isinstance(item, dict):
+                return {key: by_content(value, inputs) for key, value in item.items()}
+            if isinstance(item, list):
+                return [by_content(value, inputs) for value in item]
+            return inputs.get(item, item) if isinstance(item, str) else item
+
+        theirs, ours = (
+            by_content(one.get("spec"), one.get("inputs", {})) for one in (stored, self.provenance())
+        )
+        return agree(theirs, ours, self.spec.model_dump(by_alias=True, exclude_defaults=True))
 
     def _finished_result(self) -> dict[str, Any]:
         try:

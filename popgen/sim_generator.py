@@ -148,8 +148,7 @@ class Generator:
     def snp_densities(self, scenario: Scenario, trees: int, rng: np.random.Generator) -> np.ndarray:
         """Expected SNPs a base, before missing calls, under each of some independent genealogies."""
         genome, values = self.layout.genome, scenario.values
-        rarest = max(genome.min_count, int(np.ceil(genome.min_frequency * self.layout.haplotypes - 1e-9)))
-        lengths = sim_coalescent.tree_lengths(scenario.history, trees, rarest, new_state(rng))
+        lengths = sim_coalescent.tree_lengths(scenario.history, trees, genome.rarest, new_state(rng))
         density = lengths * values["mut"] * self.snp_share * (1 - values["singleton_loss"] / 2)
         locus = self.layout.visible.total / len(genome.segments)
         return -np.expm1(-density * locus) / locus if genome.one_snp_per_locus else density

@@ -9,7 +9,7 @@ import math
 import operator
 import re
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -159,12 +159,18 @@ GENOME_PARAMETERS = {
         range=(-0.85, 0.85), default=0, unit="false (+) or lost (-) share", fixed=True
     ),
 }
+RECOMBINATION_PARAMETERS = ("reco", "reco_spread", "hotspots", "gene_conversion")
 _INBREEDING = Parameter(range=(0, 0.95), default=0, unit="F", fixed=True)
 
 
 def inbreeding_names(populations: int) -> list[str]:
     """Of each sampled population's inbreeding coefficient, which every model has too."""
     return ["inbreeding"] if populations == 1 else [f"inbreeding_{p + 1}" for p in range(populations)]
+
+
+def is_of_history(name: str) -> bool:
+    """Whether this is a parameter of the history, and not one that every model has."""
+    return name not in GENOME_PARAMETERS and not re.fullmatch(r"inbreeding(_\d+)?", name)
 
 
 class _ModelFile(Section):
@@ -188,6 +194,8 @@ class Model:
     template: dict[str, Any]
     #: Whether the file gives a mutation rate of its own.
     states_mut: bool = False
+    #: The graph's unit for each parameter that stands in it as a term, whatever the file calls that unit.
+    roles: dict[str, str] = field(default_factory=dict)
 
     def defaults(self) -> dict[str, float]:
         return {name: parameter.usual for name, parameter in self.parameters.items()}
@@ -264,12 +272,10 @@ def read_model(path: Path, ranges: Mapping[str, tuple[float, float]] | None = No
     used: set[str] = set()
     terms: dict[str, str] = {}
     template = _parsed(file.graph, f"{path}: graph", "", list(parameters), used, terms)
-    for name, key in terms.items():
-        unit = _NUMERIC_KEYS[key]
-        unit = parameters[name].unit or (
-            str(template.get("time_units", "generations")) if unit is None else unit
-        )
-        parameters[name] = parameters[name].model_copy(update={"unit": unit})
+    time_unit = str(template.get("time_units", "generations"))
+    roles = {name: time_unit if (unit := _NUMERIC_KEYS[key]) is None else unit for name, key in terms.items()}
+    for name, role in roles.items():
+        parameters[name] = parameters[name].model_copy(update={"unit": parameters[name].unit or role})
     for name in parameters:
         if not name.isidentifier() or keyword.iskeyword(name):
             raise PopgenError(f"{path}: parameters: `{name}` cannot be a name; use letters, digits and _")
@@ -299,7 +305,7 @@ def read_model(path: Path, ranges: Mapping[str, tuple[float, float]] | None = No
             Parameter, parameters[name].model_dump() | {"range": bounds}, name=f"ranges.{name}"
         )
     states_mut = "mut" in file.parameters and file.parameters["mut"].default is not None
-    return Model(path.stem, file.description, samples, parameters, template, states_mut)
+    return Model(path.stem, file.description, samples, parameters, template, states_mut, roles)
 
 
 def _check_graph(path: Path, graph: demes.Graph, samples: tuple[str, ...]) -> None:

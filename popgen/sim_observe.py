@@ -18,7 +18,7 @@ from .compiled import (
     population_bits,
     uniform,
 )
-from .genome_store import Genome
+from .genome_store import ROUNDING, Genome
 from .sim_calling import Calls, Dropout, FalseCalls, FiniteSites, Inbreeding, count_bits
 from .sim_models import Values
 from .sim_regions import Regions
@@ -156,7 +156,7 @@ def _keep_common(calls: Calls, min_count: int, min_frequency: float) -> None:
     for row in range(len(calls.kept)):
         count = count_bits(calls.alleles, row)
         calls.kept[row] &= (
-            count >= min_count and count >= min_frequency * count_bits(calls.called, row) - 1e-9
+            count >= min_count and count >= min_frequency * count_bits(calls.called, row) - ROUNDING
         )
 
 

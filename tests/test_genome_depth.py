@@ -4,9 +4,8 @@ import numpy as np
 import pysam
 import pytest
 
-from popgen.genome_depth import find_dropout
+from popgen.genome_depth import UNKNOWN, ReadCounts, find_dropout
 from popgen.genome_prepare import prepare_genome
-from popgen.genome_read_counts import UNKNOWN, ReadCounts
 from popgen.genome_spec import GenomeData
 
 

@@ -11,6 +11,8 @@ from vcf_files import names, on_contigs, prepare, records_of, simulate, snps_of,
 
 from popgen.compiled import pack
 from popgen.errors import PopgenError
+from popgen.genome_prepare import prepare_genome
+from popgen.genome_spec import GenomeData
 from popgen.genome_store import open_genome, write_genome
 from popgen.spec import BUNDLED
 
@@ -58,10 +60,17 @@ def test_phase(tmp_path):
     assert prepare(tmp_path, phased, phased=False).digest == prepare(tmp_path, partly).digest
     with pytest.raises(PopgenError, match="1 SNPs have unphased"):
         prepare(tmp_path, partly, phased=True)
-    odd = prepare(tmp_path, phased, haplotypes={"p": 3})
+    odd = prepare(tmp_path, phased, haplotypes={"p": 3}, phased=True)
     assert (odd.ploidy, snps_of(odd)) == (1, {("1", 1): "101"})
     with pytest.raises(PopgenError, match="p: 3: unphased diploid samples need an even count"):
-        prepare(tmp_path, partly, haplotypes={"p": 3})
+        prepare_genome(GenomeData(vcf=partly, haplotypes={"p": 3}), tmp_path / "cache", clean=True)
+
+
+def test_an_odd_count_leaves_individuals_whole(tmp_path):
+    vcf = write_vcf(tmp_path / "a.vcf", ["1 1 A C 1|0 0|1", "1 9 A C 0|1 0|1"])
+    genome = prepare(tmp_path, vcf, haplotypes={"p": 3})
+    assert (genome.ploidy, genome.populations) == (2, {"p": 2})
+    assert any("p has 2 haplotypes, not 3" in note for note in genome.notes)
 
 
 def test_samples_with_nothing_called(tmp_path):

@@ -10,8 +10,8 @@ import pytest
 from vcf_files import names, records_of, simulate, write_vcf
 
 from popgen.errors import PopgenError
+from popgen.genome_copies import excess_p
 from popgen.genome_kinship import compare, screen_samples
-from popgen.genome_paralogs import excess_p
 from popgen.genome_reading import Source, read_genotypes
 from popgen.genome_sites import Contigs
 from popgen.genome_snps import SampleCalls

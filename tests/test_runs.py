@@ -172,6 +172,20 @@ def test_other_code_keeps_a_finished_run_and_resumes_none(tmp_path, monkeypatch)
         assert run.load("step") is None
 
 
+def test_other_code_knows_an_input_by_its_content(tmp_path, monkeypatch):
+    def run_on(name, text):
+        (source := tmp_path / name).write_text(text)
+        with open_run(tmp_path / "run", Spec(source=source), outputs=()) as run:
+            return run.finished or run.finish({})
+
+    first = run_on("here.txt", "same")
+    monkeypatch.setitem(provenance._imported, "errors", "# edited")
+    monkeypatch.setattr("popgen.runs.fingerprint", lambda _: "of a spec with more keys")
+    assert run_on("moved.txt", "same") == first
+    with pytest.raises(PopgenError, match="another spec, data or version"):
+        run_on("here.txt", "other")
+
+
 def test_a_run_records_the_input_that_it_read(tmp_path):
     (source := tmp_path / "input.txt").write_text("first")
     spec = Spec(source=source)

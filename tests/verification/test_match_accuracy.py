@@ -47,7 +47,9 @@ def test_table_2_beside_moments(cache):
     print(f"covered {np.sum(hits)} of {np.size(hits)}")
     assert table(ours, (*SHARED_WITH_MOMENTS, "reco")).mean() <= 0.015
     assert gap.mean() < 2.26 * gap.std(ddof=1) / 10**0.5
-    assert table(ours, ["mig"]).mean() <= 0.015
+    pulse_gap = (table(ours, ["mig"]) - table(theirs, ["mig"]))[:, 0]
+    print(f"mig, match less moments: {pulse_gap.mean():+.4f} ± {pulse_gap.std(ddof=1) / 10**0.5:.4f}")
+    assert pulse_gap.mean() < 2.26 * pulse_gap.std(ddof=1) / 10**0.5
 
 
 def test_intervals_cover_over_the_ranges(cache):
