@@ -4,7 +4,7 @@ A polynomial over all the ranges cannot tell one optimum from another, and may l
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -59,6 +59,17 @@ class _Surface:
         if not (epochs := epochs_of(scenario.history)):
             raise _NoExactSpectrum
         return cls(ExpectedSpectrum.of(problem, scenario, epochs, rng, _EFFORT), np.array(seen))
+
+    def uncalibrated(self) -> Self:
+        """With one correction for all classes, and the noise of independent SNPs. A history far from the
+        truth may leave classes empty, and so say nothing of their own."""
+        expected, problem = self.expected, self.expected.problem
+        features, classes = problem.evidence.features, np.diff(expected.to_columns.indptr) > 0
+        typical = np.median(expected.correction[classes & (expected.correction > 0)])
+        shares = np.where(features.family("spectrum"), features.ratios(features.observed), 1)[expected.used]
+        whiten = np.diag(np.sqrt(shares * problem.generator.layout.snps))
+        correction = np.where(classes, typical, expected.correction)
+        return replace(self, expected=replace(expected, correction=correction, whiten=whiten))
 
     def residuals(self, point: np.ndarray) -> np.ndarray:
         """Not finite where there is no history."""
@@ -119,7 +130,7 @@ def first_design(problem: Problem, simulator: Simulator, rng: np.random.Generato
         return everywhere
     try:
         with np.errstate(all="ignore"):
-            surface = _Surface.at(problem, everywhere[0], {}, rng)
+            surface = _Surface.at(problem, everywhere[0], {}, rng).uncalibrated()
             seen, points = int(surface.seen.sum()), len(everywhere)
             scored = sorted(
                 [*everywhere, *qmc.LatinHypercube(dimensions, rng=rng).random(_SCORED * seen)],
