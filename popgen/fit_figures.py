@@ -291,9 +291,19 @@ def diversity_figure(statistics: Mapping[str, Any]) -> Figure:
     return figure
 
 
-def diversity_table(statistics: Mapping[str, Any]) -> Table:
-    """For r², `x` is the distance; for the others, the middle of a histogram's bin."""
-    rows = [
+def overall(statistics: Mapping[str, Any], result: Result) -> list[tuple[str, str, list[float]]]:
+    """Observed and fitted pi, Tajima's D and Fst of the whole genome."""
+    own = statistics["populations"].items()
+    rows = [("π per base", name, one["pi_per_base"]) for name, one in own if not result["ancestral_size"]]
+    rows += [("mean Tajima's D", name, one["tajimas_d"]["means"]) for name, one in own if one["tajimas_d"]]
+    rows += [("Hudson's Fst", " and ".join(one["pair"]), one["overall"]) for one in statistics["fst"]]
+    return [row for row in rows if None not in row[2]]
+
+
+def diversity_table(statistics: Mapping[str, Any], result: Result) -> Table:
+    """For r², `x` is the distance; for a histogram, the middle of a bin."""
+    rows = [[label, name, "", *both] for label, name, both in overall(statistics, result)]
+    rows += [
         ["mean r² by distance", name, *values]
         for name, own in statistics["populations"].items()
         for values in zip(*(own["ld"][key] for key in ("distance", "real", "simulated")), strict=True)

@@ -156,6 +156,8 @@ def _spectrum(page: Page, folder: Path, result: Result) -> None:
             "Site frequency spectra, in classes of the count of the allele that is rarer in the whole "
             "sample. Chance alone leaves most residuals within 2 standard errors."
         )
+        if len(result["data"]["populations"]) > 1:
+            caption += " Blank classes hold too few SNPs to be fitted, and are in no panel."
         _publish(
             page,
             folder / "spectrum",
@@ -180,15 +182,14 @@ def _diversity(page: Page, folder: Path, result: Result, statistics: Mapping[str
         page,
         folder / "diversity",
         fit_figures.diversity_figure(statistics),
-        fit_figures.diversity_table(statistics),
+        fit_figures.diversity_table(statistics, result),
         caption,
     )
     rows = [
-        [label, name, *(rounded(mean, 3) for mean in one["means"])]
-        for label, group in fit_figures.histograms(statistics).items()
-        for name, one in group.items()
+        [label, name, *(rounded(value, 3) for value in both)]
+        for label, name, both in fit_figures.overall(statistics, result)
     ]
-    page.table(["Mean of", "Population", "Observed", "Fitted"], rows)
+    page.table(["Statistic", "Population", "Observed", "Fitted"], rows)
     if "anneal" in result:
         with page.folded("The seven statistics of Wang et al. (2021)"):
             page.figure(fit_plots.statistics_figure(statistics, "data"), "The data beside the simulations.")

@@ -115,6 +115,17 @@ def _histograms(real: np.ndarray, simulated: np.ndarray, *, whole: bool = False)
     return {"edges": edges, **shares, "means": [float(values.mean()) for values in sides.values()]}
 
 
+def _over_regions(regions: Regions, sizes: list[int]) -> tuple[np.ndarray, np.ndarray]:
+    """(populations, regions) Tajima's D, and (populations, SNPs) minor alleles.
+
+    The regions have a fixed length: over a fixed number of SNPs, D would repeat pi.
+    """
+    counts = allele_counts(regions.alleles, sizes)
+    return np.array(
+        [tajimas_d(own, regions.offsets, n) for own, n in zip(counts, sizes, strict=True)]
+    ), counts
+
+
 def simulated_tiles(real: int, windows: int) -> int:
     """Regions behind the histogram of Tajima's D. Ten for each real one leave it far smoother than the
     data's."""
@@ -133,21 +144,21 @@ def evaluate(
     ld_reach = max(float(np.median(windows[0].gaps.sum(axis=1))), LD_BINS)
     real, simulated = (window_statistics(side, sizes, genome.phased, ld_reach) for side in windows)
 
-    # Tajima's D is taken over regions of fixed length: over a fixed number of SNPs it would repeat pi.
-    def tajima(regions: Regions) -> np.ndarray:
-        counts = allele_counts(regions.alleles, sizes)
-        return np.array([tajimas_d(own, regions.offsets, n) for own, n in zip(counts, sizes, strict=True)])
-
     if generator.genetic_map and generator.genetic_map.use == "rate":
         # A hotspot's rate, held over a whole region, is not what a real region has.
         generator = replace(generator, genetic_map=replace(generator.genetic_map, use="stretch"))
     tiles = layout.tiles(bases)
     tiles = tiles if len(tiles) else genome.segments
-    jobs = zip(
-        np.array_split(rng.choice(tiles, simulated_tiles(len(tiles), count)), 20), split(rng, 20), strict=True
-    )
-    simulated_d = np.hstack(thread_map(lambda job: tajima(generator.regions(scenario, *job)), jobs))
-    real_d = tajima(layout.read_tiles(rng.permutation(tiles)[:count]))
+    places = rng.choice(tiles, simulated_tiles(len(tiles), count))
+    jobs = zip(np.array_split(places, 20), split(rng, 20), strict=True)
+    parts = thread_map(lambda job: _over_regions(generator.regions(scenario, *job), sizes), jobs)
+    simulated_d, simulated_counts = (np.hstack(part) for part in zip(*parts, strict=True))
+    tiles = rng.permutation(tiles)[:count]
+    real_d, real_counts = _over_regions(layout.read_tiles(tiles), sizes)
+    sides = [
+        (counts, np.diff(layout.visible.before(where)).sum() * generator.snp_share)
+        for counts, where in ((real_counts, tiles), (simulated_counts, places))
+    ]
 
     populations = {}
     for p, name in enumerate(names):
@@ -160,11 +171,15 @@ def evaluate(
                 "simulated": b["ld"],
             },
             "pi": _histograms(a["pi"], b["pi"]),
+            "pi_per_base": [heterozygosity(counts[p], sizes[p]).sum() / span for counts, span in sides],
             "tajimas_d": _histograms(real_d[p], simulated_d[p]),
             "haplotypes": _histograms(a["haplotypes"], b["haplotypes"], whole=True),
         }
     fst = [
-        {"pair": [names[p], names[q]]}
+        {
+            "pair": [names[p], names[q]],
+            "overall": [float(hudson_fst(counts[p], counts[q], sizes[p], sizes[q])) for counts, _ in sides],
+        }
         | (
             _histograms(
                 *(hudson_fst(s[p]["counts"], s[q]["counts"], sizes[p], sizes[q]) for s in (real, simulated))

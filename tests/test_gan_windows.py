@@ -196,3 +196,5 @@ def test_the_statistics_survive_a_hotspot_under_the_papers_use_of_a_map(clean):
     for population in found["populations"].values():
         real, simulated = population["tajimas_d"]["means"]
         assert simulated == pytest.approx(real, abs=0.5)
+        theta = 4 * clean.truth["Ne"] * np.array([clean.truth["mut"], 2e-7])
+        assert population["pi_per_base"] == pytest.approx(theta, rel=0.2)
