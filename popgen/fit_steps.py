@@ -246,8 +246,9 @@ def _result(spec: FitSpec, setup: Setup, fitted: Fitted, device: str) -> dict[st
         "device": device,
         "notes": sorted(fitted.notes + _status_notes(parameters) + setup.notes, key=gravity),
     }
-    for row in fitted.entries.get("scenarios", ()) if unit else ():
-        row["T_split"] = row["T_split"] and row["T_split"] / (2 * unit)
+    for row in fitted.entries.get("scenarios", ()):
+        if unit and row["T_split"]:
+            row["T_split"] /= 2 * unit
     return plain(result | {"summary": summary_lines(result)})
 
 
