@@ -2,14 +2,13 @@
 
 import logging
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from .compute import thread_map
-from .fit_curve import CurveModel
+from .fit_curve import SIZES, CurveModel
 from .fit_expected import ExpectedSpectrum, jacobian
 from .fit_history import DRAWS, SizeCurve, graph_of, size_curve
 from .fit_pairs import HomozygousRuns
@@ -37,12 +36,18 @@ log = logging.getLogger(__name__)
 
 #: The first calibration only has to find the neighbourhood, at this share of the effort.
 _ROUGH = 0.15
+#: A joint spectrum has many sparse classes, and its last calibration takes this many times the effort.
+_JOINT_EFFORT = 2
 #: Above this F, runs of homozygosity show the mating system and not the size.
 _INBRED = 0.03
+#: Runs of homozygosity are left out if they raise the spectrum's chi-square by more than this, the 99% point
+#: for the five or so parameters that it determines, unless haplotypes are few.
+_CONFLICT = 15
 #: With so few haplotypes in a population the joint spectrum says little, and its runs of homozygosity join
 #: in. They are read as if it stood alone, so each epoch's log size is granted this error.
 _FEW_HAPLOTYPES, _ALONE = 12, 0.1
-_Z = 1.96
+#: A best value and the ends of its 95% interval, in standard deviations.
+_Z = np.array([0, -1.96, 1.96])
 
 
 @dataclass(frozen=True)
@@ -56,6 +61,7 @@ class Found:
     #: How many parameters the spectrum determines.
     parameters: float
     entries: dict[str, Any]
+    notes: Sequence[str] = ()
 
 
 def _scenario(problem: Problem, epochs: Epochs, values: dict[str, float]) -> Scenario:
@@ -94,7 +100,7 @@ def _runs(problem: Problem, population: int, values: dict[str, float]) -> Homozy
 def _from_log(
     unit: str, value: float, deviation: float, convert: Callable[[np.ndarray], np.ndarray] = np.exp
 ) -> Estimate:
-    best, low, high = convert(value + _Z * deviation * np.array([0, -1, 1])).tolist()
+    best, low, high = convert(value + _Z * deviation).tolist()
     return Estimate(
         Parameter(range=(0, 1e12), unit=unit),
         best,
@@ -103,17 +109,18 @@ def _from_log(
     )
 
 
-def _nuisances(spectrum: ExpectedSpectrum, log_factor: float, deviation: float) -> dict[str, Estimate]:
+def _nuisances(spectrum: ExpectedSpectrum, log_factor: np.ndarray) -> dict[str, Estimate]:
+    """`log_factor` is that on singletons, with the ends of its interval."""
     problem, estimates = spectrum.problem, {}
-    if "singleton_error" in problem.space.free:
-        share = _from_log("", log_factor, deviation, lambda x: np.sign(x) * -np.expm1(-abs(x)))
-        estimates["singleton_error"] = replace(share, parameter=problem.space.free["singleton_error"])
+    if parameter := problem.space.free.get("singleton_error"):
+        best, low, high = (np.sign(log_factor) * -np.expm1(-abs(log_factor))).tolist()
+        estimates["singleton_error"] = Estimate(parameter, best, "estimated", (low, high))
     errors, items = np.sqrt(np.diag(problem.evidence.covariance)), problem.evidence.features.items
     error = max(
         (error for error, one in zip(errors, items, strict=True) if one.family == "heterozygosity"), default=0
     )
     for name, value in spectrum.inbreeding().items():
-        interval = np.clip(value + _Z * error * (1 - value) * np.array([-1, 1]), 0, 1).tolist()
+        interval = np.clip(value + _Z[1:] * error * (1 - value), 0, 1).tolist()
         estimates[name] = Estimate(problem.space.free[name], value, "estimated", (interval[0], interval[1]))
     return estimates
 
@@ -123,7 +130,7 @@ def _one_population(problem: Problem, rng: np.random.Generator, effort: float) -
     model = CurveModel.around(
         problem.size, problem.mut * generator.snp_share, allows_errors="singleton_error" in problem.space.free
     )
-    spectrum, point = None, model.start
+    spectrum, point, notes = None, model.start, []
     for share in (_ROUGH, _ROUGH, 1):
         spectrum = _calibrated(problem, model.epochs(point), spectrum, rng, share * effort)
         point = (curve := model.fit(spectrum, None, point)).point
@@ -131,16 +138,24 @@ def _one_population(problem: Problem, rng: np.random.Generator, effort: float) -
     if runs := _runs(problem, 0, spectrum.values):
         log.info("Reading the spacing of heterozygous sites in %d individuals", runs.individuals)
         # One individual's spectrum is its heterozygosity, which the runs have too.
-        curve = model.fit(spectrum if generator.layout.haplotypes > 3 else None, runs, point)
+        joint = model.fit(spectrum if generator.layout.haplotypes > 3 else None, runs, point)
+        conflict = model.chi_square(spectrum, joint.point) - model.chi_square(spectrum, point)
+        if conflict > _CONFLICT and generator.layout.haplotypes > _FEW_HAPLOTYPES:
+            runs = None
+            notes.append(
+                "The spacing of heterozygous sites disagrees with the spectrum, as gene conversion or "
+                "errors in calls can make it. The curve rests on the spectrum alone."
+            )
+        else:
+            curve = joint
 
-    point, deviation = curve.point, np.sqrt(np.diag(curve.covariance))
+    point, band = curve.point, model.band(curve, rng)
     # Each epoch's size stands at its middle in log time.
     edges = np.append(model.starts[1:], model.starts[-1] ** 2 / model.starts[-2])
     times = edges * math.sqrt(edges[0] / edges[1])
-    band = np.exp(point[:-2] + _Z * deviation[:-2] * np.array([[0], [-1], [1]]))
-    estimates = _nuisances(spectrum, point[-1], deviation[-1])
+    estimates = _nuisances(spectrum, band[:, -1])
     values = spectrum.values | {name: one.value for name, one in estimates.items()}
-    values |= {"reco": math.exp(point[-2])} if runs else {}
+    values |= {"reco": model.pairs(point).reco} if runs else {}
     _, slopes = jacobian(lambda x: spectrum.residuals(model.epochs(x), math.exp(x[-1])), point)
     inverse = np.linalg.inv(curve.curvature)
     prediction = spectrum.prediction(spectrum.sums(model.epochs(point), math.exp(point[-1])), slopes, inverse)
@@ -148,10 +163,11 @@ def _one_population(problem: Problem, rng: np.random.Generator, effort: float) -
         problem,
         estimates,
         _scenario(problem, model.epochs(point), values),
-        [SizeCurve(times, *band)],
+        [SizeCurve(times, *np.exp(band[:, SIZES]))],
         prediction,
         float(np.trace(slopes @ inverse @ slopes.T)),
         {"auto": {"epochs": len(times), "individuals_in_runs": runs.individuals if runs else 0}},
+        notes,
     )
 
 
@@ -166,9 +182,9 @@ def _from_runs(
         return None
     model = CurveModel.around(problem.size, problem.mut * generator.snp_share, allows_errors=False)
     curve = model.fit(None, runs, model.start)
-    weights, directions = np.linalg.eigh(curve.information[:-2, :-2])
+    weights, directions = np.linalg.eigh(curve.data.information[SIZES, SIZES])
     whiten = directions * np.sqrt(weights.clip(0) / (1 + weights.clip(0) * _ALONE**2))
-    return lambda epochs: (pair_sizes(epochs, population, model.starts) - curve.point[:-2]) @ whiten
+    return lambda epochs: (pair_sizes(epochs, population, model.starts) - curve.point[SIZES]) @ whiten
 
 
 def _split_estimates(
@@ -207,19 +223,18 @@ def _two_populations(problem: Problem, rng: np.random.Generator, effort: float) 
         return np.concatenate([spectrum.residuals(epochs, factor), *(curve(epochs) for curve in curves)])
 
     log.info("Fitting %d scenarios", len(SCENARIOS))
-    fits = search(residuals, problem.size, allows_errors=allows_errors)
-    for share in (2 * _ROUGH, 2):
-        best = min(fits.values(), key=lambda fit: fit.deviance)
-        spectrum = _calibrated(problem, best.model.epochs(best.point), spectrum, rng, share * effort)
-        fits = dict(
-            zip(fits, thread_map(lambda fit: fit.model.fit(residuals, fit.point), fits.values()), strict=True)
-        )
+    fits = search(residuals, problem.size, {}, allows_errors=allows_errors)
+    best = min(fits.values(), key=lambda fit: fit.deviance)
+    spectrum = _calibrated(problem, best.model.epochs(best.point), spectrum, rng, _JOINT_EFFORT * effort)
+    fits = search(residuals, problem.size, fits, allows_errors=allows_errors)
     excess, chosen = rank(fits)
     kept, fit = [name for name in SCENARIOS if excess[name] < RULED_OUT], fits[chosen]
     model, widening = fit.model, dispersion(fit)
 
     estimates = _split_estimates(fits, kept, chosen, widening)
-    nuisances = _nuisances(spectrum, fit.point[SINGLETONS], math.sqrt(fit.covariance[SINGLETONS, SINGLETONS]))
+    nuisances = _nuisances(
+        spectrum, fit.point[SINGLETONS] + _Z * math.sqrt(fit.covariance[SINGLETONS, SINGLETONS])
+    )
     scenario = _scenario(
         problem,
         model.epochs(fit.point),

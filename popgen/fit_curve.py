@@ -21,29 +21,33 @@ from .sim_spectrum import Epochs
 _YOUNGEST, _OLDEST, _WIDTH, _MOST_EPOCHS = 20, 24, 0.3, 40
 #: The random walk's scale over a unit of log time, and its degrees of freedom.
 WALK, FREEDOM = 0.4, 3.0
-#: The standard deviation of the log factor that errors put on singletons.
-SINGLETON_ERROR = 0.15
+#: The scale of the log factor that errors put on singletons. Most files have few, and some have many.
+SINGLETON_ERROR, ERROR_FREEDOM = 0.05, 2.0
 #: A prior with this many degrees of freedom is normal. Sizes and `reco` have this sd about a first guess.
 NORMAL, VAGUE = 1e3, 3.0
+#: False calls are guessed at this share of the heterozygous sites, with this sd of the log.
+_FALSE_CALLS, _GUESS = 2e-3, 1.5
 #: The blocks' scatter is shrunk toward what the likelihoods claim, with the weight of this many blocks.
 _PRIOR_BLOCKS = 30
 #: Epochs blur the truth, which adds about this to the sd of a log size.
 _BLUR = 0.05
+#: A point holds logs: of each epoch's size from the present, of two rates that only runs of homozygosity
+#: show, and of the factor on singletons.
+SIZES, RATES, SINGLETONS = slice(-3), slice(-3, -1), -1
 
 
 class Curve(NamedTuple):
+    #: The posterior's mode.
     point: np.ndarray
-    covariance: np.ndarray
-    #: Of the data alone, and of it with the prior.
-    information: np.ndarray
+    #: There: the data's likelihood, and the information of the posterior.
+    data: Quadratic
     curvature: np.ndarray
+    #: How many times wider than the likelihood claims each parameter's interval must be.
+    widening: np.ndarray
 
 
 @dataclass(frozen=True)
 class CurveModel:
-    """A point holds each epoch's log size, from the present; the log of `reco`; and the log factor on
-    singletons."""
-
     starts: np.ndarray
     #: Watterson's size, and the rate of SNPs that are seen.
     size: float
@@ -58,70 +62,60 @@ class CurveModel:
 
     @property
     def start(self) -> np.ndarray:
-        return np.log([*[self.size] * len(self.starts), self.mut, 1])
+        rates = self.mut * np.array([1, 4 * self.size * _FALSE_CALLS])
+        return np.log([*[self.size] * len(self.starts), *rates, 1])
 
     def epochs(self, point: np.ndarray) -> Epochs:
-        return Epochs(np.column_stack([np.diff(self.starts, append=np.inf), np.exp(point[:-2])])[::-1])
+        return Epochs(np.column_stack([np.diff(self.starts, append=np.inf), np.exp(point[SIZES])])[::-1])
+
+    def pairs(self, point: np.ndarray) -> PairModel:
+        return PairModel(self.starts, np.exp(point[SIZES]), self.mut, *np.exp(point[RATES]))
 
     def prior(self) -> Prior:
-        count, unit = len(self.starts), np.eye(len(self.starts) + 2)
+        count, unit = len(self.starts), np.eye(len(self.start))
         step = WALK * math.sqrt(math.log(self.starts[2] / self.starts[1]))
-        rows = np.vstack([np.diff(unit[:count], axis=0), unit[:count].mean(axis=0), unit[count:]])
-        scale = [*[step] * (count - 1), VAGUE, VAGUE, SINGLETON_ERROR if self.allows_errors else 1e-4]
-        return Prior(
-            rows, rows @ self.start, np.array(scale), np.array([*[FREEDOM] * (count - 1), *[NORMAL] * 3])
-        )
+        rows = np.vstack([np.diff(unit[SIZES], axis=0), unit[SIZES].mean(axis=0), unit[count:]])
+        errors = SINGLETON_ERROR if self.allows_errors else 1e-4
+        scale = [*[step] * (count - 1), VAGUE, VAGUE, _GUESS, errors]
+        freedom = [*[FREEDOM] * (count - 1), *[NORMAL] * 3, ERROR_FREEDOM if self.allows_errors else NORMAL]
+        return Prior(rows, rows @ self.start, np.array(scale), np.array(freedom))
 
     def fit(self, spectrum: ExpectedSpectrum | None, runs: HomozygousRuns | None, start: np.ndarray) -> Curve:
-        prior, scatter = self.prior(), {}
-        # False calls in one individual, if they made all the singletons.
-        singles = 0.0
-        if spectrum and self.allows_errors:
-            singles = (
-                spectrum.sums(self.epochs(start))[spectrum.singletons].sum()
-                * 2
-                / spectrum.problem.generator.layout.haplotypes
-            )
-
-        def pair_model(point: np.ndarray) -> PairModel:
-            excess = np.logaddexp(0, 100 * math.expm1(point[-1]) - 2) / 100  # a smooth max(., 0)
-            return PairModel(self.starts, np.exp(point[:-2]), self.mut, math.exp(point[-2]), singles * excess)
-
-        def objective(point: np.ndarray) -> Quadratic:
-            total = prior.at(point)
+        def evaluate(point: np.ndarray) -> tuple[Quadratic, np.ndarray]:
+            """The likelihood, and each block's pull on the parameters."""
+            total, by_block = Quadratic(0, 0 * point, np.diag(0 * point)), np.zeros((MAX_BLOCKS, len(point)))
             if spectrum:
                 residuals, slopes = jacobian(
-                    lambda x: spectrum.residuals(self.epochs(x), math.exp(x[-1])), point
+                    lambda x: spectrum.residuals(self.epochs(x), math.exp(x[SINGLETONS])), point
                 )
-                total = total.plus(Quadratic.of_squares(residuals, slopes))
-                scatter["slopes"] = slopes
+                total, evidence = Quadratic.of_squares(residuals, slopes), spectrum.problem.evidence
+                by_block[evidence.block_ids] = evidence.influence[:, spectrum.used] @ spectrum.whiten @ slopes
             if runs:
-                # Recent ancestry is each individual's own, and deep ancestry shared by all: a weight between
-                # the two.
-                weight, (log_likelihood, scores) = runs.individuals**-0.5, runs.scores(pair_model, point)
-                centred = scatter["cells"] = scores - np.outer(runs.share, scores.sum(axis=0))
-                total = total.plus(
-                    Quadratic(
-                        -weight * log_likelihood, -weight * scores.sum(axis=0), weight * centred.T @ centred
-                    )
-                )
-            return total
+                # Recent ancestry is each individual's own, and deep ancestry shared by all: a weight between.
+                weight, (value, scores) = runs.individuals**-0.5, runs.scores(self.pairs, point)
+                score = scores.sum(axis=0)
+                centred = scores - np.outer(runs.share, score)
+                total = total.plus(Quadratic(-weight * value, -weight * score, weight * centred.T @ centred))
+                np.add.at(by_block, runs.block, weight * centred)
+            return total, by_block
 
-        point, best = minimise(objective, start, self.start + np.array([[-9], [9]]))
-        best = objective(point)
-        information = best.information - prior.at(point).information
+        prior, bounds = self.prior(), self.start + np.array([[-9], [9]])
+        point, best = minimise(lambda x: evaluate(x)[0].plus(prior.at(x)), start, bounds)
+        data, by_block = evaluate(point)
         # Without runs there is nothing to correct: the spectrum's noise was measured from the blocks.
-        by_block = np.zeros((MAX_BLOCKS, len(point)))
-        if runs:
-            np.add.at(by_block, runs.block, scatter["cells"] * runs.individuals**-0.5)
-        if spectrum and runs:
-            evidence = spectrum.problem.evidence
-            by_block[evidence.block_ids] += (
-                evidence.influence[:, spectrum.used] @ spectrum.whiten @ scatter["slopes"]
-            )
-        blocks = by_block.any(axis=1).sum()
-        variance = (blocks * by_block.T @ by_block + _PRIOR_BLOCKS * information) / (blocks + _PRIOR_BLOCKS)
+        blocks = by_block.any(axis=1).sum() if runs else 0
+        excess = (by_block.T @ by_block - data.information) * blocks / (blocks + _PRIOR_BLOCKS)
         inverse = np.linalg.inv(best.information)
-        covariance = inverse @ (variance + best.information - information) @ inverse
-        covariance[:-2, :-2] += _BLUR**2 * np.eye(len(self.starts))
-        return Curve(point, covariance, information, best.information)
+        widening = np.sqrt(1 + (np.diag(inverse @ excess @ inverse) / np.diag(inverse)).clip(0))
+        return Curve(point, data, best.information, widening)
+
+    def chi_square(self, spectrum: ExpectedSpectrum, point: np.ndarray) -> float:
+        return float((spectrum.residuals(self.epochs(point), math.exp(point[SINGLETONS])) ** 2).sum())
+
+    def band(self, curve: Curve, rng: np.random.Generator) -> np.ndarray:
+        """(3, parameters): the posterior's mean, and the ends of its 95% interval."""
+        draws = self.prior().draws(curve.point, curve.data, slice(len(self.starts) - 1), rng)
+        mean = draws.mean(axis=0)
+        reach = (np.quantile(draws, [0.025, 0.975], axis=0) - mean) * curve.widening
+        reach[:, SIZES] = np.sign(reach[:, SIZES]) * np.hypot(reach[:, SIZES], 2 * _BLUR)
+        return np.vstack([mean, mean + reach])

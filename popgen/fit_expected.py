@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy import sparse
+from scipy import linalg, sparse
 
 from .fit_emulator import whitener
 from .fit_families import BASES, SNPS, Spectrum
@@ -23,9 +23,11 @@ _SHRINKAGE = 0.01
 _EFFORT, _MOST_TILES = 6, 60_000
 _STEP = 1e-4
 #: A search ends after this many steps, or at one that gains less than this in log posterior.
-_MOST_STEPS, _CONVERGED = 60, 0.02
+_MOST_STEPS, _CONVERGED = 60, 0.05
 #: No step moves a parameter further, on its log scale.
 _LONGEST_STEP = 1.5
+#: Of Gibbs sampling; and the degrees of freedom of the prior on a learned scale, which is weak.
+_SWEEPS, _SCALE_FREEDOM = 4000, 4
 
 
 class Quadratic(NamedTuple):
@@ -70,6 +72,30 @@ class Prior:
         rows = self.combinations / self.scale[:, None]
         value = ((self.freedom + 1) / 2 * np.log1p(away**2 / self.freedom)).sum()
         return Quadratic(value, rows.T @ (weight * away), rows.T * weight @ rows)
+
+    def draws(
+        self, point: np.ndarray, data: Quadratic, shared: slice, rng: np.random.Generator
+    ) -> np.ndarray:
+        """From the posterior whose likelihood is `data` about `point`, by Gibbs sampling.
+
+        Each t is a normal with a random precision. The `shared` ones have a common factor too, which is
+        learned.
+        """
+        rows = self.combinations / self.scale[:, None]
+        offset = rows @ point - self.centre / self.scale
+        away, factor, draws = offset, np.ones(len(rows)), np.empty((_SWEEPS, len(point)))
+        for draw in draws:
+            weight = rng.gamma((self.freedom + 1) / 2, 2 / (self.freedom + factor * away**2))
+            squares = (weight * away**2)[shared]
+            factor[shared] = rng.gamma(
+                (_SCALE_FREEDOM + len(squares)) / 2, 2 / (_SCALE_FREEDOM + squares.sum())
+            )
+            weighed = rows.T * (weight * factor)
+            root = np.linalg.cholesky(data.information + weighed @ rows)
+            pull = linalg.solve_triangular(root, -data.gradient - weighed @ offset, lower=True)
+            draw[:] = linalg.solve_triangular(root.T, pull + rng.standard_normal(len(point)))
+            away = offset + rows @ draw
+        return point + draws[_SWEEPS // 10 :]
 
 
 def minimise(
@@ -135,9 +161,8 @@ class ExpectedSpectrum:
             (len(tiling.columns), len(cell)),
         )
         singletons = np.isin(np.arange(len(tiling.columns)), column[minor == 1])
-        used = problem.used(features) & [
-            one.family in ("density", "spectrum") and not one.needs_linkage for one in features.items
-        ]
+        density = np.array([one.family == "density" and not one.needs_linkage for one in features.items])
+        used = density | problem.used(features) & [one.family == "spectrum" for one in features.items]
 
         tiles = min(_EFFORT * evidence.tiles, _MOST_TILES * evidence.tiles_for_one) * effort
         sums = simulated_sums(problem.generator, scenario, tiling, round(tiles), rng)
@@ -147,6 +172,11 @@ class ExpectedSpectrum:
         # Per base, and for the columns that theory does not give, as simulated.
         ideal = to_columns @ expected_spectrum(epochs, sizes).ravel()
         correction = total / total[tiling.columns.index(BASES)] / np.where(ideal > 0, ideal, 1)
+        if not problem.used(features)[density].any():
+            # The data does not show its diversity, so the scale is arbitrary. This holds it where it is.
+            correction[tiling.columns.index(BASES)] *= np.exp(simulated.mean - features.observed)[
+                density
+            ].item()
         return cls(
             problem,
             used,

@@ -41,7 +41,8 @@ def sizes_at(graph: demes.Graph, name: str, times: np.ndarray) -> np.ndarray:
 
 def size_curve(best: demes.Graph, draws: Sequence[demes.Graph], name: str) -> SizeCurve:
     """The best history's sizes, with both sides of each of its steps, and the draws' 95% band."""
-    changes = np.array([epoch.end_time for deme in best.demes for epoch in deme.epochs if epoch.end_time])
+    edges = np.array([[epoch.start_time, epoch.end_time] for deme in best.demes for epoch in deme.epochs])
+    changes = np.unique(edges[(edges > 0) & np.isfinite(edges)])
     youngest = max(best[name].end_time, min([10, *changes / 2]))
     oldest = max([8 * best.demes[0].epochs[0].start_size, *2 * changes])
     times = np.unique([*np.geomspace(youngest, oldest, _TIMES), *changes * 0.999, *changes * 1.001])

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .compute import thread_map
-from .fit_curve import NORMAL, SINGLETON_ERROR, VAGUE
+from .fit_curve import ERROR_FREEDOM, NORMAL, SINGLETON_ERROR, VAGUE
 from .fit_expected import Prior, Quadratic, jacobian, minimise
 from .sim_spectrum import Epochs
 
@@ -90,7 +90,12 @@ class ScenarioModel:
                 steps[last], scale[last] = unit[2 * len(_OWN)] - unit[last], _AT_SPLIT
         rows = np.vstack([steps, unit[:_SIZES].mean(axis=0), unit[_SIZES:]])
         scale = np.append(scale, [*[VAGUE] * 4, 2, SINGLETON_ERROR if self.allows_errors else 1e-4])
-        return Prior(rows, rows @ self.start, scale, np.append([FREEDOM] * (_SIZES - 1), [NORMAL] * 6))
+        return Prior(
+            rows,
+            rows @ self.start,
+            scale,
+            np.array([*[FREEDOM] * (_SIZES - 1), *[NORMAL] * 5, ERROR_FREEDOM]),
+        )
 
     def fit(self, residuals: Misses, start: np.ndarray) -> "ScenarioFit":
         prior, bounds = self.prior(), self.start + np.array([[-8.0], [6.0]])
@@ -135,12 +140,13 @@ def _moved(
     return moved
 
 
-def search(residuals: Misses, size: float, *, allows_errors: bool) -> dict[str, ScenarioFit]:
-    """Every scenario from several starts, which include the best fit of each scenario that it contains."""
-    models, fits = (
-        {name: ScenarioModel(name, size, allows_errors) for name in SCENARIOS},
-        dict[str, ScenarioFit](),
-    )
+def search(
+    residuals: Misses, size: float, earlier: dict[str, ScenarioFit], *, allows_errors: bool
+) -> dict[str, ScenarioFit]:
+    """Every scenario from several starts, which include its `earlier` fit and the best of each scenario
+    that it contains."""
+    models = {name: ScenarioModel(name, size, allows_errors) for name in SCENARIOS}
+    fits: dict[str, ScenarioFit] = {}
 
     def attempt(*jobs: tuple[str, np.ndarray]) -> None:
         for fit in thread_map(lambda job: models[job[0]].fit(residuals, job[1]), jobs):
@@ -148,6 +154,7 @@ def search(residuals: Misses, size: float, *, allows_errors: bool) -> dict[str, 
                 fits[fit.model.name] = fit
 
     flat = models["isolation"].start
+    attempt(*((name, fit.point) for name, fit in earlier.items()))
     attempt(("one-population", flat), *(("isolation", _moved(flat, split)) for split in (0.05, 0.4, 3)))
     apart = fits["isolation"].point
     attempt(
