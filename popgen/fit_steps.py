@@ -149,7 +149,7 @@ def _without_a_model(run: Run, spec: FitSpec, setup: Setup, training: Training) 
         everywhere,
         None,
         entries,
-        [],
+        list(found.notes),
         found.curves,
     )
 

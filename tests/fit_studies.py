@@ -4,9 +4,11 @@ import tempfile
 import time
 
 import numpy as np
+import yaml
 from genomes import training_of
 
 from popgen.compute import using_threads
+from popgen.fit_auto import auto
 from popgen.fit_match import match
 from popgen.fit_setup import set_up
 from popgen.fit_spec import FitSpec
@@ -76,3 +78,22 @@ def show(title, result, truth):
     cost = f"; {result['cpu_seconds']:.0f} CPU s" if "cpu_seconds" in result else ""
     flags = "; NOT CONVERGED" * (not result["converged"]) + "; misfit" * bool(result["match"]["misfit"])
     print(f"{title}: {', '.join(cells)}{cost}{flags}", flush=True)
+
+
+def estimate_without_a_model(graph, haplotypes, bases, seed, folder, contig_bases=2.5e6):
+    """`auto` on msprime's genomes of a demes graph whose sampled demes are A and perhaps B."""
+    samples = [deme["name"] for deme in graph["demes"]][-len(haplotypes) :]
+    (folder / "truth.yaml").write_text(yaml.safe_dump({"graph": graph, "samples": samples}))
+    study = {
+        "model": folder / "truth.yaml",
+        "haplotypes": haplotypes,
+        "bases": bases,
+        "contig_bases": contig_bases,
+    }
+    setup = set_up(load_spec(FitSpec, {"simulate": {}, "study": study, "seed": seed}), folder)
+    return auto(setup.problem, np.random.default_rng(seed), 1)
+
+
+def log_sizes(curve, times):
+    """The estimate and the band's two ends."""
+    return [np.interp(np.log(times), np.log(curve.generations), np.log(sizes)) for sizes in curve[1:]]
