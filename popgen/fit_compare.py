@@ -95,7 +95,9 @@ def _rank(
                 "run": names[index],
                 "model": results[index]["model"],
                 "method": results[index]["method"],
-                "parameters": _history_parameters(results[index]),
+                "parameters": round(
+                    results[index].get("effective_parameters", len(results[index]["parameters"]))
+                ),
                 "excess_loss": excess,
                 "low": excess - margin,
                 "high": excess + margin,
@@ -180,13 +182,13 @@ def compare(
             )
     with using_threads(None):
         cards = [read_scorecard(Path(run) / "scorecard.h5") for run in runs]
-        ranking, blocks = _rank([os.path.relpath(run) for run in runs], results, cards)
+        ranking, blocks = _rank(names := [os.path.relpath(run) for run in runs], results, cards)
     close = [row for row in ranking if not row["worse"]]
-    preferred = min(close, key=lambda row: row["parameters"])
+    preferred = min(close, key=lambda row: _history_parameters(results[names.index(row["run"])]))
     reason = (
         "it predicts clearly best"
         if len(close) == 1
-        else f"of the {len(close)} that predict about equally well, none is simpler"
+        else f"of the {len(close)} that predict about equally well, none has a simpler history"
     )
     summary = [
         f"{place}. {row['model']} ({row['run']}): "
