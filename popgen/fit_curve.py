@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .fit_expected import ExpectedSpectrum, Prior, Quadratic, jacobian, minimise
+from .fit_expected import ExpectedSpectrum, Quadratic, StudentPrior, jacobian, minimise
 from .fit_pairs import HomozygousRuns, PairModel
 from .sim_generator import MAX_BLOCKS
 from .sim_spectrum import Epochs
@@ -71,14 +71,14 @@ class CurveModel:
     def pairs(self, point: np.ndarray) -> PairModel:
         return PairModel(self.starts, np.exp(point[SIZES]), self.mut, *np.exp(point[RATES]))
 
-    def prior(self) -> Prior:
+    def prior(self) -> StudentPrior:
         count, unit = len(self.starts), np.eye(len(self.start))
         step = WALK * math.sqrt(math.log(self.starts[2] / self.starts[1]))
         rows = np.vstack([np.diff(unit[SIZES], axis=0), unit[SIZES].mean(axis=0), unit[count:]])
         errors = SINGLETON_ERROR if self.allows_errors else 1e-4
         scale = [*[step] * (count - 1), VAGUE, VAGUE, _GUESS, errors]
         freedom = [*[FREEDOM] * (count - 1), *[NORMAL] * 3, ERROR_FREEDOM if self.allows_errors else NORMAL]
-        return Prior(rows, rows @ self.start, np.array(scale), np.array(freedom))
+        return StudentPrior(rows, rows @ self.start, np.array(scale), np.array(freedom))
 
     def fit(self, spectrum: ExpectedSpectrum | None, runs: HomozygousRuns | None, start: np.ndarray) -> Curve:
         def evaluate(point: np.ndarray) -> tuple[Quadratic, np.ndarray]:

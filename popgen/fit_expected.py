@@ -56,7 +56,7 @@ def jacobian(
 
 
 @dataclass(frozen=True)
-class Prior:
+class StudentPrior:
     """Independent Student's t distributions of linear combinations of the parameters."""
 
     combinations: np.ndarray

@@ -13,7 +13,7 @@ import numpy as np
 
 from .compute import thread_map
 from .fit_curve import ERROR_FREEDOM, NORMAL, SINGLETON_ERROR, VAGUE
-from .fit_expected import Prior, Quadratic, jacobian, minimise
+from .fit_expected import Quadratic, StudentPrior, jacobian, minimise
 from .sim_spectrum import Epochs
 
 #: From the simplest.
@@ -82,7 +82,7 @@ class ScenarioModel:
         ancestor = np.column_stack([np.diff(_ANCESTRAL * split, append=np.inf), sizes[2 * len(_OWN) :]])
         return Epochs(ancestor[::-1].copy(), np.column_stack(columns)[::-1].copy())
 
-    def prior(self, widening: float = 1.0) -> Prior:
+    def prior(self, widening: float = 1.0) -> StudentPrior:
         unit = np.eye(len(self.start))
         steps, scale = np.diff(unit[:_SIZES], axis=0), np.full(_SIZES - 1, STEP * widening)
         if self.name != "one-population":
@@ -90,7 +90,7 @@ class ScenarioModel:
                 steps[last], scale[last] = unit[2 * len(_OWN)] - unit[last], _AT_SPLIT
         rows = np.vstack([steps, unit[:_SIZES].mean(axis=0), unit[_SIZES:]])
         scale = np.append(scale, [*[VAGUE] * 4, 2, SINGLETON_ERROR if self.allows_errors else 1e-4])
-        return Prior(
+        return StudentPrior(
             rows,
             rows @ self.start,
             scale,

@@ -3,11 +3,11 @@ import pytest
 import yaml
 from fit_studies import estimate_without_a_model, log_sizes
 
-from popgen.fit_expected import Prior, Quadratic, minimise
+from popgen.fit_expected import Quadratic, StudentPrior, minimise
 
 
 def test_draws_under_a_normal_prior_are_the_normal_posterior():
-    prior = Prior(np.eye(2), np.array([1.0, -1]), np.array([1.0, 2]), np.full(2, 1e6))
+    prior = StudentPrior(np.eye(2), np.array([1.0, -1]), np.array([1.0, 2]), np.full(2, 1e6))
     data, point = Quadratic(0, np.array([0.5, 1]), np.array([[2.0, 1], [1, 3]])), np.array([0.3, 0.2])
     draws, both = prior.draws(point, data, slice(0), np.random.default_rng(1)), data.plus(prior.at(point))
     covariance = np.linalg.inv(both.information)
