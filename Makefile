@@ -36,7 +36,7 @@ help:
 
 ##@ Start here
 ## setup          Build .venv from the lock file; the other targets do so when needed
-## demo           Fit a demographic model to the bundled 1000 Genomes excerpt
+## demo           Infer a history, with no model, from the bundled 1000 Genomes excerpt
 ## demo-er        Forecast a simulated Evolve-and-Resequence experiment
 
 setup: $(READY)
@@ -55,7 +55,8 @@ show = if [ -t 1 ] && { [ -n "$$DISPLAY$$WAYLAND_DISPLAY" ] || [ "$$(uname)" = D
 	$(PYTHON) -c 'import pathlib, sys, webbrowser; webbrowser.open(pathlib.Path(sys.argv[1]).resolve().as_uri())' $(1) || true; fi
 
 demo: $(READY)
-	$(POPGEN) fit specs/demo.yaml --out results/demo --force $(RUN_OPTIONS)
+	$(POPGEN) fit data/example/ceu_chr20.vcf.gz --mut 1.25e-8 --generation-time 29 --out results/demo --force \
+		--set 'label=1000 Genomes CEU, 3 Mb of chromosome 20: a thousandth of the genome, so the band is wide.' $(RUN_OPTIONS)
 	@$(call show,results/demo/report.html)
 
 demo-er: $(READY)

@@ -40,8 +40,8 @@ def check(
 
     document = read_spec(spec, overrides)
     data = document.get("data")
-    is_fit = {"model", "infer"} & document.keys() or (
-        isinstance(data, dict) and "vcf" in data and "design" not in data
+    is_fit = {"model", "infer", "fixed", "study"} & document.keys() or (
+        isinstance(data, dict) and {"vcf", "spectrum"} & data.keys() and "design" not in data
     )
     with tempfile.TemporaryDirectory() as scratch:
         folder = user_path(cache or scratch)

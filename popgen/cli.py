@@ -3,7 +3,8 @@
 import logging
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -44,7 +45,6 @@ def _hush(_context: click.Context, _option: click.Parameter, quiet: bool) -> Non
 
 spec_options = _options(
     click.option("--quiet", is_flag=True, callback=_hush, expose_value=False, help="Show no progress."),
-    click.argument("spec", type=PATH),
     click.option("--threads", type=click.IntRange(1, 1024), help="Threads to use.  [default: every core]"),
     click.option(
         "--set",
@@ -68,6 +68,35 @@ run_options = _options(
     click.option("--seed", type=int, help="Replaces the spec's seed."),
     click.option("--force", is_flag=True, help="Replace a run that the folder already holds."),
 )
+data_options = _options(
+    click.argument("files", type=PATH, nargs=-1, required=True, metavar="SPEC | VCF... | SPECTRUM"),
+    click.option("--mut", type=float, metavar="RATE", help="Mutations per base per generation."),
+    click.option("--panel", type=PATH, metavar="FILE", help="A table of sample and population."),
+    click.option("--callable", type=PATH, metavar="FILE", help="A mask of the bases that could be called."),
+    click.option(
+        "--sequence-length",
+        metavar="N",
+        help="Bases that were sequenced, where no mask says so; or `unknown`, for a relative history.",
+    ),
+    click.option("--generation-time", type=float, metavar="YEARS", help="Gives times in years too."),
+)
+
+
+@contextmanager
+def _spec(files: tuple[Path, ...], options: dict[str, Any]) -> Iterator[Any]:
+    """The spec that `files` are or stand for. The flags of `data_options` move into the overrides."""
+    from .fit_shorthand import FLAGS, Shorthand, in_flags, spec_of
+
+    flags = {key: options.pop(flag[2:].replace("-", "_")) for flag, key in FLAGS.items()}
+    flags = {key: value for key, value in flags.items() if value is not None}
+    options["overrides"] = options["overrides"] | flags
+    spec = spec_of(files, bool(flags))
+    try:
+        yield spec
+    except PopgenError as error:
+        if isinstance(spec, Shorthand):
+            raise PopgenError(in_flags(str(error))) from None
+        raise
 
 
 def _show(value: Any, indent: str = "") -> None:
@@ -107,13 +136,22 @@ def commands(quiet: bool) -> None:
 
 
 @commands.command()
+@data_options
 @run_options
-def fit(spec: Path, out: Path, **options: Any) -> None:
-    """Fit a demographic model to genomes."""
-    _conclude(popgen.fit(spec, out=out, **options), out / "report.html")
+def fit(files: tuple[Path, ...], out: Path, **options: Any) -> None:
+    """Infer a demographic history from genomes.
+
+    \b
+        popgen fit calls.vcf.gz --mut 3e-9 --panel pops.tsv --out run
+
+    This needs no model, and saves its spec as run/spec.yaml. `--set model=im` fits a model.
+    """
+    with _spec(files, options) as spec:
+        _conclude(popgen.fit(spec, out=out, **options), out / "report.html")
 
 
 @commands.command()
+@click.argument("spec", type=PATH)
 @run_options
 def forecast(spec: Path, out: Path, **options: Any) -> None:
     """Forecast allele frequencies from a Pool-Seq time series."""
@@ -121,10 +159,12 @@ def forecast(spec: Path, out: Path, **options: Any) -> None:
 
 
 @commands.command()
+@data_options
 @spec_options
-def check(spec: Path, **options: Any) -> None:
+def check(files: tuple[Path, ...], **options: Any) -> None:
     """Validate a spec and its data; say what is kept and dropped, and how long a run takes."""
-    found = popgen.check(spec, **options)
+    with _spec(files, options) as spec:
+        found = popgen.check(spec, **options)
     _show(found["data"])
     _conclude(found)
     seconds = found["expected_seconds"]

@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 
 from .compute import choose_device, thread_count
+from .errors import some
 from .fit_design import Effort
 from .fit_problem import Problem
-from .fit_setup import set_up
+from .fit_scenarios import SCENARIOS
+from .fit_setup import choosing_a_pair, joined_data, joined_notes, one_by_one, set_up
 from .fit_spec import FitSpec
 from .gan_statistics import simulated_tiles
 from .gan_windows import TooFewWindows, WindowSource, region_bases
@@ -26,6 +28,14 @@ _TRIAL_SECONDS = 0.05
 _SORT, _FIXED, _POINT, _SCORED, _TRAINED = 0.08, 5.0, 1.5e-3, 0.6e-6, 2e-6
 #: The usual share of the annealer's iterations that is accepted, and its usual number of pre-training sets.
 _ACCEPTED, _PRETRAINING_SETS = 0.7, 2
+#: Rough seconds of `auto`, by the number of populations: for its search, and for each SNP.
+_AUTO = {1: (6.0, 5e-5), 2: (60.0, 1e-4)}
+
+
+def _slowness() -> float:
+    numbers, started = np.random.default_rng(0).random(10**6), time.thread_time()
+    numbers.sort(kind="stable")
+    return (time.thread_time() - started) / _SORT
 
 
 def _seconds_each(work: Callable[[int], object]) -> float:
@@ -52,10 +62,7 @@ def expected_seconds(spec: FitSpec, problem: Problem) -> float:
     """On the threads in use, once the compiled code is cached."""
     generator, space, evidence = problem.generator, problem.space, problem.evidence
     rng, layout, tiling = np.random.default_rng(0), generator.layout, evidence.tiling
-    scenario, numbers = _at_real_density(generator, space, rng), rng.random(10**6)
-    started = time.thread_time()
-    numbers.sort(kind="stable")
-    slowness = (time.thread_time() - started) / _SORT
+    scenario, slowness = _at_real_density(generator, space, rng), _slowness()
 
     def simulate(places: np.ndarray) -> None:
         tiling.sums(generator.regions(scenario, places, rng), places)
@@ -88,8 +95,42 @@ def expected_seconds(spec: FitSpec, problem: Problem) -> float:
     return serial + work / thread_count()
 
 
+def _shown(data: dict[str, Any]) -> dict[str, Any]:
+    return plain({key: value for key, value in data.items() if key not in ("digest", "simulated")})
+
+
+def _survey_auto(spec: FitSpec, cache: Path) -> dict[str, Any]:
+    parts = one_by_one(spec)
+    setups = [set_up(part, cache) for part in parts.values() or [spec]]
+    names = [name for setup in setups for name in setup.data["populations"]]
+    plan = (
+        f"a size curve for {some(names)}" if names != ["all"] else "a size curve for all the samples together"
+    )
+    if len(names) == 2:
+        plan = f"the sizes of {' and '.join(names)}, under each of the scenarios {', '.join(SCENARIOS)}"
+    seconds = 0.0
+    for setup in setups:
+        layout = setup.generator.layout
+        search, per_snp = _AUTO[len(layout.genome.populations)]
+        snps = 0 if layout.genome.spectrum else layout.snps
+        seconds += _FIXED + search * (1 + spec.match.effort) / 2 + per_snp * snps / thread_count()
+    return {
+        "data": _shown(joined_data(setups) if parts else setups[0].data),
+        "summary": [f"With no model, the fit infers {plan}."],
+        "notes": [
+            choosing_a_pair(parts),
+            *joined_notes(dict(zip(parts, (s.notes for s in setups), strict=True))),
+        ]
+        if parts
+        else setups[0].notes,
+        "expected_seconds": seconds * _slowness(),
+    }
+
+
 def survey(spec: FitSpec, cache: Path) -> dict[str, Any]:
     """See `popgen.check`."""
+    if spec.model == "auto":
+        return _survey_auto(spec, cache)
     problem, _, notes, data = set_up(spec, cache)
     generator, space = problem.generator, problem.space
     if spec.device == "gpu":
@@ -99,7 +140,7 @@ def survey(spec: FitSpec, cache: Path) -> dict[str, Any]:
         for blocks in (held_out, ~held_out):
             WindowSource(generator, spec.S, blocks)
     return {
-        "data": plain({key: value for key, value in data.items() if key not in ("digest", "simulated")}),
+        "data": _shown(data),
         "summary": [f"Model {generator.model.name}, by {spec.method}, infers {', '.join(space.free)}."],
         "notes": notes,
         "expected_seconds": expected_seconds(spec, problem),

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from .compute import using_threads
+from .fit_shorthand import SAVED_SPEC, Shorthand, spec_text
 from .fit_spec import FitSpec
 from .spec import SpecSource, load_spec
 
@@ -30,11 +31,18 @@ def fit(
     from .fit_steps import OUTPUTS, carry_out
     from .runs import open_run
 
+    saves = isinstance(spec, Shorthand)
+    outputs = (*OUTPUTS, SAVED_SPEC) if saves else OUTPUTS
     with (
-        open_run(out, resolved, outputs=OUTPUTS, force=force, cache=cache, module=__name__) as run,
+        open_run(out, resolved, outputs=outputs, force=force, cache=cache, module=__name__) as run,
         using_threads(threads),
     ):
-        return run.finished or run.finish(carry_out(run, resolved))
+        if run.finished:
+            return run.finished
+        if saves:
+            with run.output(SAVED_SPEC) as path:
+                path.write_text(spec_text(resolved), encoding="utf-8")
+        return run.finish(carry_out(run, resolved))
 
 
 def check_fit(

@@ -2,26 +2,32 @@
 
 import logging
 import math
-from collections.abc import Collection
+import shlex
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import yaml
 
 from .compute import track
-from .errors import PopgenError
+from .errors import PopgenError, some
 from .fit_problem import Problem, asked_for, lacks_linkage, pose
 from .fit_spec import CATALOGUE, FitSpec
 from .genome_folded import spectrum_genome
 from .genome_maps import read_maps
 from .genome_prepare import prepare_genome
+from .genome_samples import find_groups, read_panel
 from .genome_spec import GenomeData
+from .genome_spectrum import read_spectrum
 from .genome_store import FORMAT, Genome, open_genome, write_genome
+from .genome_vcf import open_genotypes
 from .sim_generator import Generator, Layout
-from .sim_models import Model, Space, inbreeding_names, read_model
+from .sim_models import GENOME_PARAMETERS, Model, Space, inbreeding_names, read_model
 from .sim_regions import GeneticMap
-from .storage import prepared
+from .storage import fingerprint, prepared
 
 log = logging.getLogger(__name__)
 
@@ -41,13 +47,7 @@ _LIMITS = {
     "singleton_error": (-1, 0.99),
 }
 _PAPER_HAPLOTYPES = {1: 198, 2: 98}
-
-
-class SeveralPopulations(Exception):
-    """`auto` has more than two populations, and takes them one at a time."""
-
-    def __init__(self, populations: dict[str, int]) -> None:
-        self.populations = populations
+_NOT_ITS_OWN = ("populations", "haplotypes", "left_out_samples", "unused_samples", "digest", "simulated")
 
 
 class Setup(NamedTuple):
@@ -149,7 +149,8 @@ def _check_populations(model: Model, populations: Collection[str]) -> None:
     if (given := len(populations) or 1) != len(model.samples):
         raise PopgenError(
             f"data.haplotypes: model {model.name} samples {len(model.samples)} "
-            f"({', '.join(model.samples)}), and the spec gives {given} population{'s' if given > 1 else ''}"
+            f"({', '.join(model.samples)}), and the spec gives {given} population{'s' if given > 1 else ''} "
+            f"({some(populations)}). Name those to use in `haplotypes`, with a `panel` if they are several."
         )
     names, demes = ([name.casefold() for name in n] for n in (populations, model.samples))
     if names != demes and sorted(names) == sorted(demes):
@@ -173,15 +174,21 @@ def _real_genome(spec: FitSpec, data: GenomeData, cache: Path) -> Genome:
 
 def _notes(spec: FitSpec, problem: Problem) -> list[str]:
     generator, data, notes = problem.generator, spec.data, []
-    model, genome = generator.model, generator.layout.genome
+    model, genome, auto = generator.model, generator.layout.genome, spec.model == "auto"
     if (
         data
+        and not auto
         and len(model.samples) > 1
         and list(map(str.casefold, genome.populations)) != list(map(str.casefold, model.samples))
     ):
         roles = (f"{name} is `{deme}`" for name, deme in zip(genome.populations, model.samples, strict=True))
         notes.append(f"In the model, {', '.join(roles)}: the order of `haplotypes` decides.")
-    if name := problem.reference:
+    if auto and problem.reference:
+        notes.append(
+            "With no sequence length, sizes are relative to the oldest, N, and times count 2N generations. "
+            "The scale of `model.yaml` is arbitrary."
+        )
+    elif name := problem.reference:
         notes.append(
             f"With no sequence length, sizes are relative to {name}, and times count 2 {name} generations. "
             f"`ranges`, `fixed`, the drawing and `model.yaml` take {name} to be "
@@ -193,6 +200,7 @@ def _notes(spec: FitSpec, problem: Problem) -> list[str]:
         )
     if (
         data
+        and not auto
         and "reco" in problem.space.fixed
         and not (lacks_linkage(genome) or data.genetic_map or "reco" in spec.fixed)
     ):
@@ -208,38 +216,117 @@ def _notes(spec: FitSpec, problem: Problem) -> list[str]:
     return notes
 
 
-def set_up(spec: FitSpec, cache: Path) -> Setup:
-    """Under `auto`, the model only stands for the sampled demes."""
-    auto, data = spec.model == "auto", spec.data
-    model = read_model(CATALOGUE / "isolation.yaml" if auto else Path(spec.model), spec.ranges)
-    _check_parameters(
-        spec,
-        replace(model, parameters=model.parameters | {"inbreeding": model.parameters["inbreeding_1"]})
-        if auto
-        else model,
+def _stand_in(spec: FitSpec, populations: int) -> Model:
+    """Under `auto`, a model stands only for the sampled demes and the genome's parameters."""
+    model = replace(
+        read_model(CATALOGUE / ("isolation.yaml" if populations == 2 else "const.yaml")), name="auto"
     )
-    if data and data.haplotypes and not (auto or data.spectrum):
-        _check_populations(model, data.haplotypes)
+    allowed = [*GENOME_PARAMETERS, *inbreeding_names(populations)]
+    if others := [name for name in spec.fixed if name not in allowed]:
+        raise PopgenError(
+            f"fixed.{others[0]}: `auto` infers the whole history, and can fix only {', '.join(allowed)}. "
+            "To fix a size or a time, give a `model`."
+        )
+    return model
+
+
+def _populations(spec: FitSpec) -> list[str]:
+    """Their names, without a pass over the genotypes."""
+    if not (data := spec.data):
+        return list(read_model(Path(spec.study.model or spec.model)).samples)
+    if data.spectrum:
+        return list(read_spectrum(data).populations)
+    files = [open_genotypes(file) for file in data.vcf]
+    return list(find_groups(data, files, read_panel(data, files)))
+
+
+def one_by_one(spec: FitSpec) -> dict[str, FitSpec]:
+    """A spec for each population, if `auto` has more than two that can be read apart; else none.
+
+    Each is read by itself, since which sites segregate, and which filters can be mirrored, depends on it.
+    """
+    data = spec.data
+    if spec.model != "auto" or not data or not (data.panel or (data.spectrum and not data.haplotypes)):
+        return {}
+    names = _populations(spec)
+    own = {
+        name: data.model_copy(update={"haplotypes": {name: data.haplotypes.get(name, "all")}})
+        for name in names
+    }
+    return {name: spec.model_copy(update={"data": own[name]}) for name in names} if len(names) > 2 else {}
+
+
+def choosing_a_pair(parts: dict[str, FitSpec]) -> str:
+    pair = {name: part.data.haplotypes[name] for name, part in list(parts.items())[:2] if part.data}
+    written = yaml.safe_dump(
+        pair, default_flow_style=True, sort_keys=False, allow_unicode=True, width=math.inf
+    )
+    return (
+        f"Each of the {len(parts)} populations is fitted alone, so gene flow among them reads as a larger "
+        f"size. For a split time and gene flow, choose a pair: add --set "
+        f"{shlex.quote('data.haplotypes=' + written.strip())}"
+    )
+
+
+def joined_data(setups: Sequence[Setup]) -> dict[str, Any]:
+    """The entry `data` for populations that were read one by one."""
+    each = {name: setup.data for setup in setups for name in setup.data["populations"]}
+    populations = {name: data["populations"][name] for name, data in each.items()}
+    return {
+        "populations": populations,
+        "haplotypes": populations,
+        "snps": sum(data["snps"] for data in each.values()),  # a shared SNP counts for each
+        "left_out_samples": {
+            k: cause for data in each.values() for k, cause in data["left_out_samples"].items()
+        },
+        "by_population": {
+            name: {key: value for key, value in data.items() if key not in _NOT_ITS_OWN}
+            for name, data in each.items()
+        },
+        "digest": fingerprint([data["digest"] for data in each.values()]),
+        "simulated": False,
+    }
+
+
+def joined_notes(notes: Mapping[str, list[str]]) -> list[str]:
+    """Each note once, with the populations that it concerns, unless it concerns all."""
+    joined = []
+    for note in dict.fromkeys(chain(*notes.values())):
+        names = [name for name in notes if note in notes[name]]
+        joined.append(note if len(names) == len(notes) else f"{some(names)}: {note}")
+    return joined
+
+
+def _model(spec: FitSpec) -> Model:
+    """The spec's model, with all that can be checked before the data is read."""
+    data = spec.data
+    if spec.model != "auto":
+        model = read_model(Path(spec.model), spec.ranges)
+    elif len(names := _populations(spec)) <= 2:
+        model = _stand_in(spec, len(names))
+    else:
+        raise PopgenError(
+            f"`auto` cannot take the {len(names)} populations of this data one by one. Give one or two of "
+            f"{some(names)}, or a `model`."
+        )
+    _check_parameters(spec, model)
+    if data and spec.model != "auto" and not data.spectrum:
+        _check_populations(model, data.haplotypes or _populations(spec))
+    return model
+
+
+def set_up(spec: FitSpec, cache: Path) -> Setup:
+    model, data = _model(spec), spec.data
     maps = read_maps(data.genetic_map) if data and data.genetic_map else None
     genome, truth = (_real_genome(spec, data, cache), None) if data else _study_genome(spec, cache)
-    if auto:
-        if len(genome.populations) > 2:
-            raise SeveralPopulations(genome.populations)
-        model = replace(
-            model if len(genome.populations) == 2 else read_model(CATALOGUE / "const.yaml"), name="auto"
-        )
     _check_populations(model, genome.populations)
     account = genome.summary | {
         "populations": genome.populations,
         "digest": genome.digest,
         "simulated": bool(truth),
     }
-    if (
-        spec.method == "match"
-        and genome.ploidy == 2
-        and not (spec.clean or genome.spectrum or (data and data.phased))
-    ):
-        genome = replace(genome, phased=False)  # errors of phase would pass for recombination
+    if genome.ploidy == 2 and not (spec.trusts_phase or genome.spectrum):
+        genome, account["phased"] = replace(genome, phased=False), False
     if (snps := genome.summary["snps"]) < MIN_SNPS:
         source = (data.spectrum or data.vcf[0]) if data else "simulate"
         raise PopgenError(f"{source}: too few SNPs: {snps:,} are usable, and a fit needs {MIN_SNPS}")

@@ -106,6 +106,11 @@ class FitSpec(RunSpec):
     def model_is_catalogued(self) -> bool:
         return isinstance(self.model, Path) and self.model.resolve().parent == CATALOGUE.resolve()
 
+    @property
+    def trusts_phase(self) -> bool:
+        """Whether to use the phase that the data has. Its errors would pass for recombination."""
+        return self.method == "anneal" or self.clean or bool(self.data and self.data.phased)
+
     @model_validator(mode="before")
     @classmethod
     def _simulate_under_data(cls, given: Any) -> Any:
@@ -123,7 +128,8 @@ class FitSpec(RunSpec):
         if (self.data is None) == (self.simulate is None):
             raise ValueError("expected either `data` or `simulate`")
         if self.model == "auto" and (self.method == "anneal" or self.infer is not None or self.ranges):
-            raise ValueError("`method: anneal`, `infer` and `ranges` need a `model`")
+            key = "`method: anneal`" if self.method == "anneal" else "`ranges`" if self.ranges else "`infer`"
+            raise ValueError(f"{key} needs a `model`, such as `model: exp`; `auto` has none to apply it to")
         if self.model == "auto" and self.simulate is not None and not self.study.model:
             raise ValueError("`simulate` needs a `model`, or with `auto` a `study.model`")
         if both := set(self.infer or ()) & set(self.fixed):

@@ -18,7 +18,7 @@ from .fit_match import match
 from .fit_problem import Problem
 from .fit_report import FIGURE_FILES, RESULT_FORMAT, write_report
 from .fit_scorecard import Prediction, Residuals, predict, write_scorecard
-from .fit_setup import Setup, set_up
+from .fit_setup import Setup, choosing_a_pair, joined_data, joined_notes, one_by_one, set_up
 from .fit_spec import FitSpec
 from .fit_summary import gravity, may_be_zero, summary_lines
 from .fit_verdict import Verdict, discriminate
@@ -129,7 +129,7 @@ def _by_matching(run: Run, spec: FitSpec, setup: Setup, training: Training) -> F
     )
 
 
-def _without_a_model(run: Run, spec: FitSpec, setup: Setup, training: Training) -> Fitted:
+def _without_a_model(run: Run, spec: FitSpec, setup: Setup) -> Fitted:
     started, found = run.seconds, auto(setup.problem, run.rng(6), spec.match.effort)
     verdict = Verdict.of(found.problem, found.prediction, round(found.parameters), [], converged=True)
     entries = found.entries | {
@@ -252,22 +252,66 @@ def _result(spec: FitSpec, setup: Setup, fitted: Fitted, device: str) -> dict[st
     return plain(result | {"summary": summary_lines(result)})
 
 
+def _each_alone(run: Run, parts: dict[str, FitSpec]) -> dict[str, Any]:
+    """The curves of several populations. They have no joint history, and so no model to export."""
+    setups, results = {name: set_up(part, run.cache) for name, part in parts.items()}, {}
+    for name, part in parts.items():
+        log.info("Fitting the size of %s", name)
+        results[name] = _result(part, setups[name], _without_a_model(run, part, setups[name]), "cpu")
+    first = next(iter(results.values()))
+    notes = {
+        name: one["notes"] + [one["verdict"]["text"]] * (one["verdict"]["status"] == "rejected")
+        for name, one in results.items()
+    }
+    shared = (
+        "format",
+        "label",
+        "model",
+        "method",
+        "ancestral_size",
+        "generation_time",
+        "truth",
+        "engine",
+        "device",
+    )
+    result = {key: first[key] for key in shared} | {
+        "parameters": {
+            f"{key}_{name}": entry
+            for name, one in results.items()
+            for key, entry in one["parameters"].items()
+        },
+        "history": {name: one["history"][name] for name, one in results.items()},
+        "auto": {"individuals_in_runs": sum(one["auto"]["individuals_in_runs"] for one in results.values())},
+        "by_population": {
+            name: {key: one[key] for key in ("verdict", "spectrum", "auto")} for name, one in results.items()
+        },
+        "fixed": next(iter(parts.values())).fixed,
+        "data": joined_data(list(setups.values())),
+        "observation": list(dict.fromkeys(text for one in results.values() for text in one["observation"])),
+        "notes": joined_notes(notes),
+    }
+    result["summary"] = [*summary_lines(result), choosing_a_pair(parts)]
+    with dispensable("The report", result["notes"]), run.output("report.html") as path:
+        shown = {"provenance": run.provenance(), "notes": [choosing_a_pair(parts), *result["notes"]]}
+        write_report(path, result | shown, None, None)
+    return result
+
+
 def carry_out(run: Run, spec: FitSpec) -> dict[str, Any]:
     """Returns the result, less what `Run.finish` adds."""
+    if parts := one_by_one(spec):
+        return _each_alone(run, parts)
     setup, device = set_up(spec, run.cache), "cpu" if spec.model == "auto" else choose_device(spec.device)
     generator, layout = setup.generator, setup.generator.layout
     log.info(
         f"{layout.snps:,} SNPs of {layout.haplotypes} haplotypes; networks on the {device.upper()}; "
         f"{thread_count()} threads"
     )
-    training = Training(spec.network, device, spec.S, spec.evaluation_windows)
-    fitted = (
-        _without_a_model
-        if spec.model == "auto"
-        else _by_matching
-        if spec.method == "match"
-        else _by_annealing
-    )(run, spec, setup, training)
+    if spec.model == "auto":
+        fitted = _without_a_model(run, spec, setup)
+    else:
+        training = Training(spec.network, device, spec.S, spec.evaluation_windows)
+        fitted = (_by_matching if spec.method == "match" else _by_annealing)(run, spec, setup, training)
     result = _result(spec, setup, fitted, device)
 
     log.info("Writing the report")

@@ -45,7 +45,7 @@ def _prepare(data: GenomeData, clean: bool, path: Path, cleanup: ExitStack) -> N
     }
     samples, read = read_genotypes(source, masks, cleanup, notes)
     snps = read.snps
-    phased = _is_phased(source, samples, read.unphased, notes)
+    phased = _has_phase(source, samples, read.unphased, notes)
     missing_share = quality.missing_share(snps, samples.taken, data.inbred, source.name, notes)
     extent = find_extent(source, read, masks, notes)
     min_count, min_frequency = quality.check_filters(source, samples, read, extent, notes)
@@ -63,7 +63,7 @@ def _prepare(data: GenomeData, clean: bool, path: Path, cleanup: ExitStack) -> N
         "left_out_samples": samples.left_out,
         "mean_depth": depths and float(depths.mean.mean()),
         "unused_samples": samples.unused,
-        "unused_contigs": _unused_contigs(source, masks, extent, notes),
+        "unused_contigs": _unused_contigs(source, masks, read.callable, extent, notes),
     }
     store_genome(
         path,
@@ -95,7 +95,8 @@ def _prepare(data: GenomeData, clean: bool, path: Path, cleanup: ExitStack) -> N
     )
 
 
-def _is_phased(source: Source, samples: ChosenSamples, unphased: int, notes: list[str]) -> bool:
+def _has_phase(source: Source, samples: ChosenSamples, unphased: int, notes: list[str]) -> bool:
+    """Whether the data has phase. Whether a fit uses it is the spec's `trusts_phase`."""
     data = source.data
     if data.inbred or samples.file_ploidy.copies == 1:
         return True
@@ -137,7 +138,7 @@ def _length_summary(extent: Extent, snps: np.ndarray) -> dict[str, object]:
 
 
 def _unused_contigs(
-    source: Source, masks: dict[str, Mask], extent: Extent, notes: list[str]
+    source: Source, masks: dict[str, Mask], callable: np.ndarray, extent: Extent, notes: list[str]
 ) -> dict[str, str]:
     """By cause, the first few contigs of each input that play no part. Likely slips are noted."""
     contigs, data = source.contigs, source.data
@@ -146,8 +147,11 @@ def _unused_contigs(
     known = read.keys() | {contig_key(extent.contigs[i]) for i in used if i >= len(read)}
     declared = {contig_key(name): name for file in source.files for name in file.lengths}
     declared |= {contig_key(name): name for name in data.exclude_contigs}
+    called = set(np.unique(callable[:, 0] >> SHIFT).tolist())
+    idle = {name: i in called for i, name in enumerate(contigs.names) if i not in used}
     unused = {
-        "no usable SNP": [name for i, name in enumerate(contigs.names) if i not in used],
+        "no usable SNP": [name for name, has_bases in idle.items() if has_bases],
+        "left out as a note says, or wholly uncallable": [name for name in idle if not idle[name]],
         "no records, or left out by the spec": [name for key, name in declared.items() if key not in known],
     }
     for setting, mask in masks.items():

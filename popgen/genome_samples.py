@@ -4,6 +4,7 @@ import difflib
 import hashlib
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -94,6 +95,12 @@ def _sample_column(table: Table, named: list[list[str | None]], samples: Sequenc
     return _only(table, "sample", {i: named[i] for i in best})
 
 
+def _grouping(labels: Sequence[str]) -> list[int]:
+    """Which rows go together, whatever they are called."""
+    numbers: dict[str, int] = {}
+    return [numbers.setdefault(label, len(numbers)) for label in labels]
+
+
 def _population_column(table: Table, labels: Mapping[int, list[str]], asked: set[str]) -> int:
     """The column that holds the populations asked for. `labels` are the folded cells, by column."""
     held = {i: len(asked.intersection(column)) for i, column in labels.items()}
@@ -108,7 +115,7 @@ def _population_column(table: Table, labels: Mapping[int, list[str]], asked: set
         groupings = {i: [label if label in asked else "" for label in labels[i]] for i in best}
         column = _only(table, "population", groupings)
     else:
-        column = _only(table, "population", {i: [len(set(labels[i]))] for i in best})
+        column = _only(table, "population", {i: _grouping(labels[i]) for i in best})
     if set(best) <= set(sexes):
         raise PopgenError(
             f"{table.path}: only the column {table.heading(column)} could be the population. Name those "
@@ -161,8 +168,19 @@ def read_panel(data: GenomeData, files: Sequence[GenotypeFile]) -> Panel | None:
     return Panel(panel, taken_for(table, {"sample": sample, "population": population}))
 
 
+def _refuse_slips(data: GenomeData, labels: Sequence[str], sizes: Mapping[str, int]) -> None:
+    """A mistyped label must not become a population of one sample."""
+    larger = [label for label in labels if sizes[_folded(label)] > 1]
+    for label in labels:
+        if label not in larger and (meant := _resembled(label, larger)):
+            raise PopgenError(
+                f"{data.panel}: only one sample is of {label}. Is {meant} meant? Correct the panel, or name "
+                "the populations to use in `haplotypes`."
+            )
+
+
 def find_groups(data: GenomeData, files: Sequence[GenotypeFile], listed: Panel | None) -> dict[str, Group]:
-    """The populations in the model's order."""
+    """The populations in the order of `haplotypes`, or else of the panel."""
     samples = sample_names(files)
     wanted = {name: None if count == "all" else count for name, count in data.haplotypes.items()}
     nameless = next((file for file in files if not file.has_names), None)
@@ -184,18 +202,19 @@ def find_groups(data: GenomeData, files: Sequence[GenotypeFile], listed: Panel |
         }
 
     panel, present = listed.population, set(samples)
-    labels = sorted({_folded(panel[name]): panel[name] for name in samples if name in panel}.values())
-    if not wanted and len(labels) > 1:
-        raise PopgenError(
-            f"{data.panel}: the samples are of {len(labels)} populations ({some(labels)}). Name those to use "
-            f"in the model's order, as in `haplotypes: {{{labels[0]}: all}}`."
-        )
+    spellings: dict[str, str] = {}
+    for name, label in panel.items():
+        if name in present:
+            spellings.setdefault(_folded(label), label)
+    labels = list(spellings.values())
+    if not wanted:
+        _refuse_slips(data, labels, Counter(_folded(panel[name]) for name in present.intersection(panel)))
     if len(set(map(_folded, wanted))) < len(wanted):
         raise PopgenError(
             f"data.haplotypes: the names {some(wanted)} must differ by more than letter case or a stop"
         )
     groups = {}
-    for label, count in (wanted or {labels[0]: None}).items():
+    for label, count in (wanted or dict.fromkeys(labels)).items():
         members = sorted((name for name in panel if _folded(panel[name]) == _folded(label)), key=natural)
         if not present.intersection(members):
             cause = (
@@ -203,10 +222,11 @@ def find_groups(data: GenomeData, files: Sequence[GenotypeFile], listed: Panel |
                 if members
                 else f"no population {label}"
             )
-            raise PopgenError(f"{data.panel}: {cause}. Those with genotypes are {some(labels, 30)}.")
-        groups[label] = Group(
-            [s for s in members if s in present], [s for s in members if s not in present], count
-        )
+            raise PopgenError(f"{data.panel}: {cause}. Those with genotypes are {some(sorted(labels), 30)}.")
+        absent = [s for s in members if s not in present]
+        # If the panel names every sample, those that it has to spare are not misspelt.
+        doubtful = count is not None or not present.issubset(panel)
+        groups[label] = Group([s for s in members if s in present], absent if doubtful else [], count)
     return groups
 
 
@@ -307,6 +327,14 @@ def unused_samples(
             if name in panel.population and name not in grouped:
                 others.setdefault(panel.population[name], []).append(name)
         unused["not in the panel"] = unlisted = [name for name in samples if name not in panel.population]
+        chosen, present = set(map(_folded, groups)), set(samples)
+        doubted = {name for group in groups.values() for name in group.absent}
+        if absent := [
+            name
+            for name, label in panel.population.items()
+            if _folded(label) in chosen and name not in present and name not in doubted
+        ]:
+            notes.append(f"The genotypes lack {some(absent)}, which the panel lists.")
         if unlisted:
             notes.append(f"The panel does not list {some(unlisted)}, which went unused.")
         slips = {label: meant for label in others if (meant := _resembled(label, groups))}

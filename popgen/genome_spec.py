@@ -1,5 +1,6 @@
 """The `data` section of a fit's spec."""
 
+from contextlib import suppress
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
@@ -8,6 +9,7 @@ from .spec import InputFile, InputFiles, Names, Section
 
 MAX_HAPLOTYPES = 4096
 MAX_POPULATIONS = 8
+MAX_BASES = 1e12
 _SPECTRUM_KEYS = {"spectrum", "bootstraps", "sequence_length", "haplotypes", "min_frequency", "snp_share"}
 
 
@@ -21,6 +23,15 @@ def _haplotype_counts(given: Any) -> Any:
     return counts
 
 
+def _bases(given: Any) -> float | str:
+    if str(given).lower() == "unknown":
+        return "unknown"
+    with suppress(TypeError, ValueError):
+        if 1 <= float(given) <= MAX_BASES:
+            return float(given)
+    raise ValueError(f"expected 1 to {MAX_BASES:g} bases, as in 2.5e6, or `unknown`; found {given!r:.80}")
+
+
 class GenomeData(Section):
     """Genotype files, and what is known about them."""
 
@@ -30,7 +41,7 @@ class GenomeData(Section):
     """In place of `vcf`: a site frequency spectrum, as dadi, moments, ANGSD or fastsimcoal writes it."""
     bootstraps: InputFiles = []
     """Block-bootstrap replicates of `spectrum`, for the intervals."""
-    sequence_length: Annotated[float, Field(ge=1, le=1e12)] | Literal["unknown"] | None = None
+    sequence_length: Annotated[float | Literal["unknown"], BeforeValidator(_bases)] | None = None
     """Bases that were sequenced, with or without a SNP, where no mask says so. `unknown` gives the history
     relative to the ancestral size."""
     panel: InputFile | None = None
@@ -38,7 +49,8 @@ class GenomeData(Section):
     haplotypes: Annotated[dict[str, int | Literal["all"]], BeforeValidator(_haplotype_counts)] = Field(
         default={}, max_length=MAX_POPULATIONS
     )
-    """Haplotypes to take from each population, or `all`, in the model's order. Default: every sample."""
+    """Haplotypes to take from each population, or `all`, in the model's order. Default: every sample,
+    with the populations in the panel's order."""
     callable: InputFile | None = None
     """A BED file, or a mask in FASTA form, of the bases that could be called."""
     exclude: InputFile | None = None
@@ -55,7 +67,8 @@ class GenomeData(Section):
     max_gap: int | None = Field(default=None, ge=1)
     """More callable bases than this without a SNP are a gap in the data. Default: 100 mean spacings."""
     phased: bool | None = None
-    """`false` ignores phase. Default: phased if every heterozygous call is."""
+    """`true` uses phase, and `false` ignores it. Default: only `method: anneal` and `clean: true` use it, if
+    every heterozygous call has it."""
     inbred: bool = False
     """Take one haplotype from each diploid sample; a heterozygous call counts as missing."""
     min_frequency: float = Field(default=0, ge=0, lt=0.5)

@@ -1,4 +1,4 @@
-# What `make demo` runs: a size change and recent growth, fitted to the bundled example.
+# A size change and recent growth, fitted to the bundled example.
 label: 1000 Genomes CEU, chromosome 20, 1-4 Mb. This is a thousandth of the genome, so the intervals are wide.
 model: exp
 data:

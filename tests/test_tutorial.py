@@ -7,6 +7,7 @@ import shlex
 import shutil
 
 import msprime
+import numpy as np
 import pysam
 import pytest
 import tskit
@@ -48,6 +49,13 @@ def read(path):
     return json.loads(path.read_bytes())
 
 
+def test_the_curve_holds_the_truth(followed):
+    curve = read(followed[0] / "runs" / "auto" / "result.json")["history"]["all"]
+    for time, truth in ((300, TRUTH["N_now"]), (8000, TRUTH["N_old"])):
+        low, high = (np.interp(time, curve["generations"], curve[end]) for end in ("low", "high"))
+        assert low < truth < high
+
+
 def test_the_readers_own_model_wins_and_holds_the_truth(followed):
     folder, printed = followed
     assert "Expected run time" in printed["check"]
@@ -58,15 +66,16 @@ def test_the_readers_own_model_wins_and_holds_the_truth(followed):
     assert (own["verdict"]["status"], constant["verdict"]["status"]) == ("passed", "rejected")
     assert "share of SNPs with minor count" in constant["verdict"]["text"]
     ranking = read(folder / "comparison" / "compare.json")["ranking"]
-    assert [(row["model"], row["worse"]) for row in ranking] == [("two_epochs", False), ("const", True)]
+    worse = {row["model"]: row["worse"] for row in ranking}
+    assert worse.keys() == {"auto", "const", "two_epochs"} and worse["const"] and not worse["two_epochs"]
     assert "Preferred: two_epochs" in (folder / "comparison" / "compare.html").read_text()
 
 
 def test_the_exports_are_as_diverse_as_the_data(followed, tmp_path):
     folder, _ = followed
     panel = folder / "simulated.panel.tsv"
-    genome = prepare(tmp_path, folder / "simulated.vcf.gz", panel=panel, haplotypes={"mine": "all"})
-    assert (genome.populations, genome.contigs) == ({"mine": 40}, ["1", "2"])
+    genome = prepare(tmp_path, folder / "simulated.vcf.gz", panel=panel, haplotypes={"all": "all"})
+    assert (genome.populations, genome.contigs) == ({"all": 40}, ["1", "2"])
     real = read(folder / "runs" / "const" / "result.json")["data"]["snps"]
     assert len(genome.position) == pytest.approx(real / 8, rel=0.15)
     trees = tskit.load(folder / "simulated.trees")
