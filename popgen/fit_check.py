@@ -29,7 +29,9 @@ _SORT, _FIXED, _POINT, _SCORED, _TRAINED = 0.08, 5.0, 1.5e-3, 0.6e-6, 2e-6
 #: The usual share of the annealer's iterations that is accepted, and its usual number of pre-training sets.
 _ACCEPTED, _PRETRAINING_SETS = 0.7, 2
 #: Rough seconds of `auto`, by the number of populations: for its search, and for each SNP.
-_AUTO = {1: (6.0, 5e-5), 2: (60.0, 1e-4)}
+_AUTO = {1: (6.0, 5e-5), 2: (50.0, 1e-4)}
+#: The exact spectrum adds this for each pair of haplotypes, which counts only from about a thousand.
+_EXACT = 2e-6
 
 
 def _slowness() -> float:
@@ -112,6 +114,7 @@ def _survey_auto(spec: FitSpec, cache: Path) -> dict[str, Any]:
     for setup in setups:
         layout = setup.generator.layout
         search, per_snp = _AUTO[len(layout.genome.populations)]
+        search += _EXACT * layout.haplotypes**2
         snps = 0 if layout.genome.spectrum else layout.snps
         seconds += _FIXED + search * (1 + spec.match.effort) / 2 + per_snp * snps / thread_count()
     return {

@@ -88,7 +88,7 @@ def test_check_takes_a_spectrum_and_a_mapping_without_a_model(tmp_path):
     assert "a size curve" in run("check", path, *MUT, "--sequence-length", "2e7")
     found = popgen.check({"data": {"spectrum": path, "sequence_length": "unknown"}})
     assert found["data"]["haplotypes"] == {"pop1": 10}
-    with pytest.raises(popgen.PopgenError, match="Give `--sequence-length`.*`--sequence-length unknown`"):
+    with pytest.raises(popgen.PopgenError, match=r"Give `--sequence-length`.*`--sequence-length unknown`"):
         run("check", path, *MUT)
 
 
@@ -111,7 +111,7 @@ def test_mistakes_are_told_in_the_words_that_were_typed(three, arguments, messag
 
 def test_a_mistyped_label_is_not_a_population(three, tmp_path):
     (panel := tmp_path / "pops.tsv").write_text(three[-1].read_text().replace("s0\twest", "s0\twets"))
-    with pytest.raises(popgen.PopgenError, match="only one sample is of wets. Is west meant"):
+    with pytest.raises(popgen.PopgenError, match=r"only one sample is of wets. Is west meant"):
         run("check", *three[:-1], panel, *MUT)
 
 
