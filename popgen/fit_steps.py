@@ -274,7 +274,7 @@ def _each_alone(run: Run, parts: dict[str, FitSpec]) -> dict[str, Any]:
         "engine",
         "device",
     )
-    result = {key: first[key] for key in shared} | {
+    result: dict[str, Any] = {key: first[key] for key in shared} | {
         "parameters": {
             f"{key}_{name}": entry
             for name, one in results.items()
