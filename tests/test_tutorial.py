@@ -66,8 +66,7 @@ def test_the_readers_own_model_wins_and_holds_the_truth(followed):
     assert (own["verdict"]["status"], constant["verdict"]["status"]) == ("passed", "rejected")
     assert "share of SNPs with minor count" in constant["verdict"]["text"]
     ranking = read(folder / "comparison" / "compare.json")["ranking"]
-    worse = {row["model"]: row["worse"] for row in ranking}
-    assert worse.keys() == {"auto", "const", "two_epochs"} and worse["const"] and not worse["two_epochs"]
+    assert [(row["model"], row["worse"]) for row in ranking] == [("two_epochs", False), ("const", True)]
     assert "Preferred: two_epochs" in (folder / "comparison" / "compare.html").read_text()
 
 
