@@ -53,7 +53,7 @@ class Reads:
     def load(self, train_until: int, cache: Path) -> tuple[Experiment, Accounting]:
         """The SNPs, and an account of what was kept and dropped."""
         training = int((self.samples.generation <= train_until).sum())
-        settings = [FORMAT, self.spec.model_dump(exclude={"pool_individuals"}), training]
+        settings = [FORMAT, self.spec.model_dump(exclude={"pool_individuals", "ploidy"}), training]
         path = prepared(cache, "counts", settings, lambda scratch: self._stream(scratch, training))
         with open_hdf5(path, FORMAT) as file:
             account, order = Accounting(**json.loads(file["accounting"][()])), file["order"][:]
@@ -68,7 +68,7 @@ class Reads:
                     arrays[name][place[rows][used]] = file[name][rows][used][:, kept]
             contigs = tuple(file["contigs"].asstr()[:])
         account = replace(account, repeated_founder_samples=len(self.design.pools) - len(kept))
-        return Experiment(contigs, samples=samples, **arrays), account
+        return Experiment(contigs, samples=samples, ploidy=self.spec.ploidy, **arrays), account
 
     def _stream(self, path: Path, training: int) -> None:
         spec, name = self.spec, self.source.path

@@ -29,10 +29,24 @@ class Samples:
     """For each sample an index into `replicates`, or FOUNDERS."""
     generation: np.ndarray
     chromosomes: np.ndarray
-    """Chromosomes in each pool: twice its individuals."""
+    """Chromosomes in each pool: its individuals times their ploidy."""
+    treatment_of: tuple[str, ...] = ()
+    """The treatment of each replicate; empty if the design has fewer than two."""
 
     def __getitem__(self, keep: slice | np.ndarray) -> "Samples":
-        return Samples(self.replicates, self.replicate[keep], self.generation[keep], self.chromosomes[keep])
+        return replace(
+            self, **{name: getattr(self, name)[keep] for name in ("replicate", "generation", "chromosomes")}
+        )
+
+    @cached_property
+    def treatment(self) -> np.ndarray:
+        """For each sample its treatment; "" for shared founders, and in a design without treatments."""
+        return np.array([*(self.treatment_of or [""] * len(self.replicates)), ""])[self.replicate]
+
+    @property
+    def treatments(self) -> tuple[str, ...]:
+        """Names, in the design's order; empty if the design has fewer than two."""
+        return tuple(dict.fromkeys(self.treatment_of))
 
     @cached_property
     def times(self) -> np.ndarray:
@@ -72,6 +86,27 @@ class Experiment:
     depth: np.ndarray
     """(SNP, sample): reads of both alleles."""
     samples: Samples
+    ploidy: int = 2
+
+    @property
+    def treatments(self) -> tuple[str, ...]:
+        return self.samples.treatments
+
+    def of_treatment(self, name: str) -> "Experiment":
+        """One treatment's replicates and the shared founders, with the same SNPs and tracked alleles.
+
+        If that leaves no first sample, those of the other treatments stand for the founders.
+        """
+        samples = self.samples
+        members = [index for index, treatment in enumerate(samples.treatment_of) if treatment == name]
+        renumbered = np.full(len(samples.replicates) + 1, FOUNDERS)
+        renumbered[members] = np.arange(len(members))
+        keep = np.isin(samples.treatment, [name, ""])
+        if not keep[samples.time == 0].any():
+            keep |= samples.time == 0
+        names = tuple(samples.replicates[index] for index in members)
+        own = Samples(names, renumbered[samples.replicate], samples.generation, samples.chromosomes)
+        return replace(self, samples=own).of_samples(keep)
 
     def __len__(self) -> int:
         return len(self.pos)

@@ -53,13 +53,17 @@ def read_design(spec: Data, source: SyncFile | DepthVcf) -> Design:
         raise PopgenError(f"{spec.design}: has {len(table):,} rows, and the limit is {MAX_SAMPLES:,}")
     where = _find_columns(table, source)
     pool = _pools(table, where["pool"], source)
-    spellings: dict[str, str] = {}
-    written = table.text(where["replicate"], "replicate").tolist()
-    names = [spellings.setdefault(name.casefold(), name) for name in written]
+    names = _spelled_alike(table.text(where["replicate"], "replicate"))
     generation = _generations(table, where["generation"])
     individuals = _individuals(table, where.get("pool_individuals"), spec)
 
     first = generation == generation.min()
+    unread = [i for i, cells in enumerate(table.cells) if i not in where.values() and (cells != "").any()]
+    treatment_of: dict[str, str] = {}
+    if (column := _treatment_column(table, unread, names, first)) is not None:
+        where["treatment"] = column
+        unread.remove(column)
+        names, treatment_of = _with_treatments(table, column, names, first)
     continued = {name for name, is_first in zip(names, first, strict=True) if not is_first}
     has_own_start = any(name in continued for name, is_first in zip(names, first, strict=True) if is_first)
     replicates = tuple(
@@ -68,8 +72,7 @@ def read_design(spec: Data, source: SyncFile | DepthVcf) -> Design:
         if name in continued or (has_own_start and name.casefold() not in _FOUNDER_NAMES)
     )
     replicate = np.array([replicates.index(name) if name in replicates else FOUNDERS for name in names])
-    unread = [i for i, cells in enumerate(table.cells) if i not in where.values() and (cells != "").any()]
-    _require_one_treatment(table, unread, replicate, first)
+    treatments = tuple(treatment_of[name] for name in replicates) if treatment_of else ()
 
     by_pool: dict[int, int] = {}
     by_cell: dict[tuple[int, int], int] = {}
@@ -94,7 +97,7 @@ def read_design(spec: Data, source: SyncFile | DepthVcf) -> Design:
     rows = rows[np.lexsort((replicate[rows], generation[rows]))]
     return Design(
         pool[rows],
-        Samples(replicates, replicate, generation, 2 * individuals)[rows],
+        Samples(replicates, replicate, generation, spec.ploidy * individuals, treatments)[rows],
         headings={name: table.heading(column) for name, column in where.items()},
         unread=[table.heading(column) for column in unread],
         unused=[_pool_name(source, index) for index in range(source.samples) if index not in by_pool],
@@ -128,7 +131,8 @@ def _find_columns(table: Table, source: SyncFile | DepthVcf) -> dict[str, int]:
     if individuals is None and (sizes := _filled(table, "size")):
         raise PopgenError(
             f"{table.path}: the unit of {_listed(table, sizes)} is not known: it may count individuals or "
-            "chromosomes. Give diploid individuals (half the chromosomes), and head it `pool_individuals`."
+            "chromosomes. Give individuals (for diploids, half the chromosomes), and head it "
+            "`pool_individuals`."
         )
     replicate = table.column("replicate" if "replicate" in table.candidates else "population", "replicate")
     pool = table.column("column", "pool's column")
@@ -228,28 +232,65 @@ def _individuals(table: Table, column: int | None, spec: Data) -> np.ndarray:
     return individuals
 
 
-def _require_one_treatment(table: Table, unread: list[int], replicate: np.ndarray, first: np.ndarray) -> None:
-    """Replicates share one s, so that opposite responses to two treatments would cancel."""
+def _spelled_alike(cells: np.ndarray) -> list[str]:
+    """Each cell in the letter case of its first occurrence."""
+    spellings: dict[str, str] = {}
+    return [spellings.setdefault(cell.casefold(), cell) for cell in cells.tolist()]
+
+
+def _treatment_column(table: Table, unread: list[int], names: list[str], first: np.ndarray) -> int | None:
+    """The column that divides the replicates. Ignored, it would let opposite responses cancel."""
+    replicate, found = np.array(names), []
+    headed = _filled(table, "treatment")
     for column in unread:
         cells = table.cells[column]
         # The first samples are often labelled `base`; they count only if no later one has a label.
-        labelled = (cells != "") & (replicate != FOUNDERS)
+        labelled = (cells != "") & np.isin(replicate, replicate[~first])
         rows = labelled & ~first if (labelled & ~first).any() else labelled
-        labels = [cell.casefold() for cell in cells[rows]]
+        labels = _spelled_alike(cells[rows])
         kinds, replicates = len(set(labels)), len(set(replicate[rows]))
         pairs = len(set(zip(labels, replicate[rows], strict=True)))
         if pairs == replicates:
             # One label to each replicate is only its other name, unless the heading says otherwise.
-            treats = kinds < replicates or column in table.candidates.get("treatment", [])
+            treats = kinds < replicates or column in headed
         else:
             # Treatments may share the numbers of their replicates. A new label in every row names samples.
-            treats = pairs < len(labels) and column in _filled(table, "treatment") + _filled(
-                table, "population"
-            )
+            treats = column in headed or (pairs < len(labels) and column in _filled(table, "population"))
         if treats and kinds > 1:
-            raise PopgenError(
-                f"{table.path}: `{table.heading(column)}` holds several treatments "
-                f"({', '.join(dict.fromkeys(labels)):.200}), and a run takes all replicates to be under the "
-                "same selection. Make one design for each, with the founders in all; or, if these are not "
-                "treatments, remove the column."
-            )
+            found.append((column, ", ".join(dict.fromkeys(labels))))
+    for column, _ in found:
+        if table.heading(column).casefold() == "treatment" or (len(found) == 1 and column in headed):
+            return column
+    for column, listed in found:
+        raise PopgenError(
+            f"{table.path}: `{table.heading(column)}` holds several treatments ({listed:.200}), or other "
+            "groups of replicates. Head the one column that gives the treatments `treatment`; if there are "
+            "none, remove this column."
+        )
+    return None
+
+
+def _with_treatments(
+    table: Table, column: int, names: list[str], first: np.ndarray
+) -> tuple[list[str], dict[str, str]]:
+    """Each row's replicate, by a name that no other treatment has, and the treatment of each such name."""
+    labels = _spelled_alike(table.cells[column])
+    later = {label for label, is_first in zip(labels, first, strict=True) if label and not is_first}
+    under: dict[str, set[str]] = {name: set() for name in names}
+    for name, label in zip(names, labels, strict=True):
+        if label and (label in later or not later):
+            under[name].add(label)
+    continued = {name for name, is_first in zip(names, first, strict=True) if not is_first}
+    repeated = any(len(under[name]) > 1 for name in continued)
+    unique, treatment_of = [], {}
+    for row, (name, label) in enumerate(zip(names, labels, strict=True)):
+        if label not in under[name]:
+            label = min(under[name]) if len(under[name]) == 1 else ""
+        if not label and not first[row]:
+            raise table.error(row, "the treatment is missing; only the founders may go without")
+        if not label or name not in continued:
+            unique.append("*")
+        else:
+            unique.append(f"{label} {name}" if repeated else name)
+        treatment_of[unique[-1]] = label
+    return unique, treatment_of

@@ -44,6 +44,10 @@ class ForecastPlan:
         self.spec = spec
         self.reads = Reads(spec.data) if spec.data else None
         samples = self.reads.samples if self.reads else samples_of(spec.simulate)  # type: ignore[arg-type]
+        if samples.treatments:
+            raise PopgenError(
+                f"the design holds several treatments ({', '.join(samples.treatments)}); make one for each"
+            )
         self.replicates = samples.replicates
         last = np.inf if spec.train_until is None else spec.train_until
         self.training = samples.times[samples.times <= last]

@@ -23,9 +23,12 @@ class Data(Section):
     vcf: InputFile | None = None
     """In place of `sync`: a VCF or BCF file with one sample per pool and allele depths."""
     design: InputFile
-    """A table with `column` (or `sample`), `replicate`, `generation` and, if wanted, `pool_individuals`."""
+    """A table with `column` (or `sample`), `replicate`, `generation`; optionally `treatment`,
+    `pool_individuals`."""
     pool_individuals: float | None = Field(None, ge=1)
-    """Diploid individuals in each pool, for samples to which the design gives none."""
+    """Individuals in each pool, for samples to which the design gives none."""
+    ploidy: int = Field(2, ge=1, le=2)
+    """1 for haploids, 2 for diploids."""
     contigs: Annotated[list[str], BeforeValidator(listed)] = Field([])
     """Keep only these contigs. All are kept by default."""
     exclude_contigs: Annotated[list[str], BeforeValidator(listed)] = Field([])

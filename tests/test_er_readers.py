@@ -265,13 +265,15 @@ def test_columns_that_are_certain_give_the_clean_result(changes, files, tmp_path
         ({"column": None, "sample": list("abcdef")}, "`sample` names no sample .* R1_G0"),
         ({"sample": [NAMES[i] for i in (0, 1, 4, 3, 2, 5)]}, "line 4: `column` and `sample` disagree"),
         ({"column": None, "name": NAMES, "pool": NAMES[::-1]}, "line 2: `name` and `pool` disagree"),
-        ({"Treatment": ["hot", "cold"] * 3}, r"several treatments \(hot, cold\)"),
-        ({"Selection treatment": ["hot", "cold"] * 3}, "several treatments"),
+        ({"diet": ["rich", "poor"] * 3, "temp": [18, 28] * 3}, r"several treatments \(rich, poor\)"),
+        (
+            {"replicate": [1] * 6, "treatment": ["hot", "cold"] * 2 + ["hot", ""]},
+            "line 7: the treatment is missing",
+        ),
         (
             {"replicate": [1, 2, 3] * 2, "generation": [0] * 3 + [5] * 3, "host": list("aab") * 2},
             "`host` holds",
         ),
-        ({"regime": ["hot", "cold", "", "", "", ""]}, "several treatments"),
         ({"replicate": [1] * 6, "population": ["hot", "cold"] * 3}, "`population` holds several treatments"),
     ],
 )
@@ -279,6 +281,26 @@ def test_a_column_is_never_guessed(changes, message, files, tmp_path):
     design_with(files, changes)
     with pytest.raises(PopgenError, match=message):
         load(files, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("changes", "replicates", "start"),
+    [
+        ({"Treatment": ["hot", "cold"] * 3}, ("2",), [0]),
+        ({"regime": ["hot", "cold", "", "", "", ""]}, ("2",), [0]),
+        ({"treatment": ["base", "base", "hot", "cold", "Hot", "COLD"]}, ("2",), [0]),
+        ({"replicate": [1] * 6, "treatment": ["hot", "cold"] * 3}, ("cold 1",), [0]),
+        ({"replicate": [1] * 6, "treatment": ["", ""] + ["hot", "cold"] * 2}, ("cold 1",), [-1, -1]),
+    ],
+)
+def test_a_treatment_keeps_its_replicates_and_the_founders(changes, replicates, start, files, tmp_path):
+    design_with(files, changes)
+    data = load(files | {"ploidy": 1}, tmp_path)[0]
+    cold = data.of_treatment("cold")
+    assert data.treatments == ("hot", "cold")
+    assert (cold.samples.replicates, cold.samples.replicate.tolist()) == (replicates, [*start, 0, 0])
+    assert np.array_equal(cold.counts[:, -2:], data.counts[:, [3, 5]])
+    assert (cold.ploidy, cold.samples.chromosomes[0]) == (1, files["pool_individuals"])
 
 
 def test_a_design_needs_headings(files, tmp_path):
