@@ -20,7 +20,7 @@ from .sim_spectrum import Epochs
 #: wide in log time, and no more than _MOST_EPOCHS.
 _YOUNGEST, _OLDEST, _WIDTH, _MOST_EPOCHS = 20, 24, 0.3, 40
 #: The random walk's scale over a unit of log time, and its degrees of freedom.
-WALK, FREEDOM = 0.4, 3.0
+WALK, FREEDOM = 0.25, 2.0
 #: The scale of the log factor that errors put on singletons. Most files have few, and some have many.
 SINGLETON_ERROR, ERROR_FREEDOM = 0.05, 2.0
 #: A prior with this many degrees of freedom is normal. Sizes and `reco` have this sd about a first guess.
