@@ -73,9 +73,9 @@ def _calibrated(
     problem: Problem, epochs: Epochs, before: ExpectedSpectrum | None, rng: np.random.Generator, effort: float
 ) -> ExpectedSpectrum:
     """The expected spectrum, corrected by simulations of a history that fits better than the one `before`."""
-    values = (
-        problem.generator.model.defaults() | problem.space.fixed | {"mut": problem.mut, "reco": problem.mut}
-    )
+    # Recombination changes only the noise of the spectrum, which the real blocks measure.
+    rates = dict.fromkeys(("mut", "reco"), problem.mut)
+    values = problem.generator.model.defaults() | problem.space.fixed | rates
     values |= before.inbreeding() if before else {}
     return ExpectedSpectrum.of(problem, _scenario(problem, epochs, values), epochs, rng, effort)
 

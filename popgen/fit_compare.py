@@ -6,6 +6,7 @@ fit is scored on the blocks that its training never saw, and then so are all the
 
 import json
 import os
+import sys
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -16,10 +17,9 @@ from scipy import stats
 from .compute import using_threads
 from .errors import PopgenError
 from .fit_emulator import whitener
-from .fit_report import RESULT_FORMAT
+from .fit_export import read_joint_fit
 from .fit_scorecard import Scorecard, read_scorecard
 from .report import COLOURS, Page, literal, new_figure
-from .runs import read_result
 from .sim_models import is_of_history
 from .spec import user_path
 from .storage import check_replaceable, is_intact, json_text, plain, recorded
@@ -52,7 +52,8 @@ def _shared_features(cards: list[Scorecard]) -> list[str]:
 
 
 def _history_parameters(result: dict[str, Any]) -> int:
-    return round(result.get("effective_parameters", sum(map(is_of_history, result["parameters"]))))
+    """`auto` has a size for each of many epochs, so a model that predicts as well is simpler."""
+    return sys.maxsize if "auto" in result else sum(map(is_of_history, result["parameters"]))
 
 
 def _rank(
@@ -173,7 +174,7 @@ def compare(
     runs = [user_path(run) for run in ([runs] if isinstance(runs, str | Path) else runs)]
     if len({Path(run).resolve() for run in runs}) < 2:
         raise PopgenError("compare needs two or more different run folders")
-    results = [read_result(run, RESULT_FORMAT) for run in runs]
+    results = [read_joint_fit(run) for run in runs]
     for run, result in zip(runs, results, strict=True):
         if result["data"]["digest"] != results[0]["data"]["digest"]:
             raise PopgenError(

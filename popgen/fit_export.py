@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 import demes
 import numpy as np
@@ -21,6 +22,16 @@ from .tables import write_table
 FORMAT = "popgen-generator/1"
 MAX_CONTIG_BASES, MAX_CONTIGS = 300_000_000, 100_000
 _MAP_POINTS = 100_000
+
+
+def read_joint_fit(run: Path) -> dict[str, Any]:
+    """The result of a run that has one history for all its populations."""
+    if "by_population" in (result := read_result(run, RESULT_FORMAT)):
+        raise PopgenError(
+            f"{run}: its populations were fitted one by one, so it has no joint history; fit one or two of "
+            f"them, or give a `model`"
+        )
+    return result
 
 
 def write_generator(path: Path, generator: Generator, scenario: Scenario) -> None:
@@ -66,7 +77,7 @@ def simulate(
         )
     if ending == ".trees" and contigs > 1:
         raise PopgenError(f"{out}: a tree sequence holds one contig; write a VCF, or one file for each seed")
-    read_result(run, RESULT_FORMAT)
+    read_joint_fit(run)
     written = [out] if ending == ".trees" else [out, out.with_name(out.name[: -len(ending)] + ".panel.tsv")]
     for path in written:
         check_replaceable(path, force)

@@ -20,7 +20,7 @@ _FULL_Z = 5
 Rows = Sequence[Mapping[str, Any]]
 
 
-class Table(NamedTuple):
+class Numbers(NamedTuple):
     header: list[str]
     rows: list[list[Any]]
 
@@ -125,7 +125,7 @@ def history_figure(result: Result, graph: demes.Graph | None) -> Figure:
     return figure
 
 
-def history_table(result: Result) -> Table:
+def history_table(result: Result) -> Numbers:
     factor, relative = years(result), result["ancestral_size"]
     header = ["population", "time_in_2N" if relative else "generations", *["years"] * bool(factor)]
     rows = [
@@ -135,7 +135,7 @@ def history_table(result: Result) -> Table:
             *(curve[key] for key in ("generations", "size", "low", "high", "silent")), strict=True
         )
     ]
-    return Table([*header, "relative_size" if relative else "size", "low", "high", "silent"], rows)
+    return Numbers([*header, "relative_size" if relative else "size", "low", "high", "silent"], rows)
 
 
 def _ends(label: str) -> tuple[int, int]:
@@ -222,7 +222,7 @@ def spectrum_figure(spectrum: Rows) -> Figure:
     return figure
 
 
-def spectrum_table(spectrum: Rows) -> Table:
+def spectrum_table(spectrum: Rows) -> Numbers:
     """Classes have a column for each end, since a spreadsheet would read 3-5 as a date."""
     header = [
         "population",
@@ -239,7 +239,7 @@ def spectrum_table(spectrum: Rows) -> Table:
     for row in spectrum:
         cells = [cell for name, label in row["counts"].items() for cell in (name, *_ends(label))]
         rows.append([*cells, *[""] * (6 - len(cells)), row["observed"], row["fitted"], row["z"]])
-    return Table(header, rows)
+    return Numbers(header, rows)
 
 
 def histograms(statistics: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
@@ -300,7 +300,7 @@ def overall(statistics: Mapping[str, Any], result: Result) -> list[tuple[str, st
     return [row for row in rows if None not in row[2]]
 
 
-def diversity_table(statistics: Mapping[str, Any], result: Result) -> Table:
+def diversity_table(statistics: Mapping[str, Any], result: Result) -> Numbers:
     """For r², `x` is the distance; for a histogram, the middle of a bin."""
     rows = [[label, name, "", *both] for label, name, both in overall(statistics, result)]
     rows += [
@@ -314,4 +314,4 @@ def diversity_table(statistics: Mapping[str, Any], result: Result) -> Table:
             rows += [
                 [label, name, *values] for values in zip(middles, one["real"], one["simulated"], strict=True)
             ]
-    return Table(["statistic", "population", "x", "observed", "fitted"], rows)
+    return Numbers(["statistic", "population", "x", "observed", "fitted"], rows)

@@ -89,7 +89,8 @@ def methods(result: Result) -> tuple[str, list[str]]:
     samples = listed(f"{count} haplotypes of {name}" for name, count in data["populations"].items())
     words = [
         f"Demographic history was inferred with popgen {version} from {data['snps']:,} "
-        f"{'simulated ' * data['simulated']}SNPs in {samples.removesuffix(' of all')}.",
+        f"{'simulated ' * data['simulated']}SNPs in {samples.removesuffix(' of all')}"
+        f"{', summed over populations that were each fitted alone' * ('by_population' in result)}.",
         *(_without_a_model if result["model"] == "auto" else _with_a_model)(result),
     ]
     if result["observation"]:

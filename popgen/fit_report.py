@@ -43,7 +43,7 @@ def _flattened(summary: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[s
             yield prefix + key, ", ".join(map(str, value[:20])) if isinstance(value, list) else value
 
 
-def _publish(page: Page, stem: Path, figure: Figure, table: fit_figures.Table, caption: str) -> None:
+def _publish(page: Page, stem: Path, figure: Figure, table: fit_figures.Numbers, caption: str) -> None:
     """Show a figure, and save it and its numbers."""
     write_table(stem.with_suffix(".tsv"), *table)
     write_file(stem.with_suffix(".svg"), image := svg(figure))
