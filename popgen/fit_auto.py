@@ -46,6 +46,8 @@ _CONFLICT = 15
 #: With so few haplotypes in a population the joint spectrum says little, and its runs of homozygosity join
 #: in. They are read as if it stood alone, so each epoch's log size is granted this error.
 _FEW_HAPLOTYPES, _ALONE = 12, 0.1
+#: An estimate whose interval spans more than this factor is not to be quoted.
+_UNIDENTIFIED = 50
 #: A best value and the ends of its 95% interval, in standard deviations.
 _Z = np.array([0, -1.96, 1.96])
 
@@ -104,7 +106,7 @@ def _from_log(
     return Estimate(
         Parameter(range=(0, 1e12), unit=unit),
         best,
-        "estimated" if deviation < 1 else "unidentified",
+        "estimated" if np.ptp(_Z) * deviation < math.log(_UNIDENTIFIED) else "unidentified",
         (low, high),
     )
 
@@ -136,10 +138,10 @@ def _one_population(problem: Problem, rng: np.random.Generator, effort: float) -
         point = (curve := model.fit(spectrum, None, point)).point
     assert spectrum
     if runs := _runs(problem, 0, spectrum.values):
-        log.info("Reading the spacing of heterozygous sites in %d individuals", runs.individuals)
+        log.info("Reading the spacing of heterozygous sites (pairs of haplotypes: %d)", runs.individuals)
         # One individual's spectrum is its heterozygosity, which the runs have too.
         joint = model.fit(spectrum if generator.layout.haplotypes > 3 else None, runs, point)
-        conflict = model.chi_square(spectrum, joint.point) - model.chi_square(spectrum, point)
+        conflict = sum(model.residuals(spectrum, joint.point) ** 2 - model.residuals(spectrum, point) ** 2)
         if conflict > _CONFLICT and generator.layout.haplotypes > _FEW_HAPLOTYPES:
             runs = None
             notes.append(
@@ -149,14 +151,14 @@ def _one_population(problem: Problem, rng: np.random.Generator, effort: float) -
         else:
             curve = joint
 
-    point, band = curve.point, model.band(curve, rng)
+    point = (band := model.band(curve, spectrum, rng))[0]
     # Each epoch's size stands at its middle in log time.
     edges = np.append(model.starts[1:], model.starts[-1] ** 2 / model.starts[-2])
     times = edges * math.sqrt(edges[0] / edges[1])
     estimates = _nuisances(spectrum, band[:, -1])
     values = spectrum.values | {name: one.value for name, one in estimates.items()}
     values |= {"reco": model.pairs(point).reco} if runs else {}
-    _, slopes = jacobian(lambda x: spectrum.residuals(model.epochs(x), math.exp(x[-1])), point)
+    _, slopes = jacobian(lambda x: model.residuals(spectrum, x), point)
     inverse = np.linalg.inv(curve.curvature)
     prediction = spectrum.prediction(spectrum.sums(model.epochs(point), math.exp(point[-1])), slopes, inverse)
     return Found(
@@ -201,6 +203,8 @@ def _split_estimates(
     splits = {name: estimate(name, SPLIT, "generations") for name in kept}
     ends = [end for one in splits.values() for end in one.interval or ()]
     estimates = {"T_split": replace(splits[chosen], interval=(min(ends), max(ends)))}
+    if max(ends) > _UNIDENTIFIED * min(ends):
+        estimates["T_split"] = replace(estimates["T_split"], status="unidentified")
     if chosen in SCENARIOS[3:]:
         name = "T_contact" if chosen == "secondary-contact" else "T_isolation"
         estimates[name] = estimate(

@@ -1,8 +1,8 @@
 """One population's size through time, from its spectrum and the spacing of its heterozygous sites.
 
-The log size takes a heavy-tailed random walk over epochs that are even in log time. The estimate is the
-posterior's mode, and the band comes from Godambe's sandwich over the genome's blocks: individuals share their
-deep ancestry, so their likelihoods are not independent of each other or of the spectrum.
+The log size takes a heavy-tailed random walk over epochs that are even in log time. The band is the
+posterior's, widened by Godambe's sandwich over the genome's blocks: individuals share their deep ancestry, so
+their likelihoods are not independent of each other or of the spectrum.
 """
 
 import math
@@ -65,6 +65,10 @@ class CurveModel:
         rates = self.mut * np.array([1, 4 * self.size * _FALSE_CALLS])
         return np.log([*[self.size] * len(self.starts), *rates, 1])
 
+    @property
+    def bounds(self) -> np.ndarray:
+        return self.start + np.array([[-9], [9]])
+
     def epochs(self, point: np.ndarray) -> Epochs:
         return Epochs(np.column_stack([np.diff(self.starts, append=np.inf), np.exp(point[SIZES])])[::-1])
 
@@ -85,9 +89,7 @@ class CurveModel:
             """The likelihood, and each block's pull on the parameters."""
             total, by_block = Quadratic(0, 0 * point, np.diag(0 * point)), np.zeros((MAX_BLOCKS, len(point)))
             if spectrum:
-                residuals, slopes = jacobian(
-                    lambda x: spectrum.residuals(self.epochs(x), math.exp(x[SINGLETONS])), point
-                )
+                residuals, slopes = jacobian(lambda x: self.residuals(spectrum, x), point)
                 total, evidence = Quadratic.of_squares(residuals, slopes), spectrum.problem.evidence
                 by_block[evidence.block_ids] = evidence.influence[:, spectrum.used] @ spectrum.whiten @ slopes
             if runs:
@@ -99,8 +101,8 @@ class CurveModel:
                 np.add.at(by_block, runs.block, weight * centred)
             return total, by_block
 
-        prior, bounds = self.prior(), self.start + np.array([[-9], [9]])
-        point, best = minimise(lambda x: evaluate(x)[0].plus(prior.at(x)), start, bounds)
+        prior = self.prior()
+        point, best = minimise(lambda x: evaluate(x)[0].plus(prior.at(x)), start, self.bounds)
         data, by_block = evaluate(point)
         # Without runs there is nothing to correct: the spectrum's noise was measured from the blocks.
         blocks = by_block.any(axis=1).sum() if runs else 0
@@ -109,13 +111,20 @@ class CurveModel:
         widening = np.sqrt(1 + (np.diag(inverse @ excess @ inverse) / np.diag(inverse)).clip(0))
         return Curve(point, data, best.information, widening)
 
-    def chi_square(self, spectrum: ExpectedSpectrum, point: np.ndarray) -> float:
-        return float((spectrum.residuals(self.epochs(point), math.exp(point[SINGLETONS])) ** 2).sum())
+    def residuals(self, spectrum: ExpectedSpectrum, point: np.ndarray) -> np.ndarray:
+        return spectrum.residuals(self.epochs(point), math.exp(point[SINGLETONS]))
 
-    def band(self, curve: Curve, rng: np.random.Generator) -> np.ndarray:
-        """(3, parameters): the posterior's mean, and the ends of its 95% interval."""
+    def band(self, curve: Curve, spectrum: ExpectedSpectrum, rng: np.random.Generator) -> np.ndarray:
+        """(3, parameters): the estimate, and the ends of its 95% interval."""
         draws = self.prior().draws(curve.point, curve.data, slice(len(self.starts) - 1), rng)
         mean = draws.mean(axis=0)
         reach = (np.quantile(draws, [0.025, 0.975], axis=0) - mean) * curve.widening
         reach[:, SIZES] = np.sign(reach[:, SIZES]) * np.hypot(reach[:, SIZES], 2 * _BLUR)
-        return np.vstack([mean, mean + reach])
+        # Draws lie on the tangent of a curved ridge, so their mean is moved back to where the spectrum fits.
+        whiten = np.linalg.inv(np.linalg.cholesky(np.cov(draws.T)))
+
+        def misses(point: np.ndarray) -> np.ndarray:
+            return np.append(self.residuals(spectrum, point), whiten @ (point - mean))
+
+        best, _ = minimise(lambda x: Quadratic.of_squares(*jacobian(misses, x)), mean, self.bounds)
+        return np.vstack([best, np.minimum(best, mean) + reach[0], np.maximum(best, mean) + reach[1]])

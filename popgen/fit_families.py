@@ -134,7 +134,13 @@ class Spectrum:
                     f"{text} in {home}" for home, text in counts.items()
                 )
                 self.features.append(_ratio(name, SNPS, "spectrum", str(s), place))
-                self.classes[name] = counts
+                # No minor count passes half of the whole sample.
+                self.classes[name] = {
+                    home: "-".join(
+                        dict.fromkeys(str(min(int(end), sum(sizes) // 2)) for end in text.split("-"))
+                    )
+                    for home, text in counts.items()
+                }
         self.columns = [feature.name for feature in self.features]
 
     def tile_sums(self, regions: Regions, bases: np.ndarray) -> np.ndarray:

@@ -253,7 +253,7 @@ def histograms(statistics: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
         "Hudson's Fst in a window": {" and ".join(one["pair"]): one for one in statistics["fst"]},
     }
     found = {
-        label: {name: one for name, one in group.items() if one and "edges" in one}
+        label: {name: one for name, one in group.items() if one and len(one.get("edges", ())) > 1}
         for label, group in found.items()
     }
     return {label: group for label, group in found.items() if group}

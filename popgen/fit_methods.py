@@ -64,8 +64,10 @@ def _without_a_model(result: Result) -> list[str]:
         *words,
         "Log size had a heavy-tailed random-walk prior.",
         "Simulations corrected the expected spectrum for masks, missing calls and calling errors.",
-        "The 95% bands and intervals are Laplace approximations, with a sandwich covariance over blocks of "
-        "the genome.",
+        "The 95% bands and intervals are Laplace approximations, widened for overdispersion."
+        if "scenario" in result
+        else "The 95% band is from Gibbs sampling about the posterior's mode, widened by a sandwich "
+        "covariance over blocks of the genome.",
     ]
 
 

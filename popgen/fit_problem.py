@@ -297,7 +297,7 @@ def pose(spec: FitSpec, generator: Generator, notes: list[str]) -> Problem:
     free, fixed = {name: model.parameters[name] for name in names}, model.defaults() | spec.fixed
     reference = None if genome.length_known else _without_length(spec, generator, free, fixed)
     if reference and "mut" in spec.fixed:
-        notes.append("With no sequence length, `fixed.mut` sets no scale, and is not used.")
+        notes.append("With no sequence length, the mutation rate sets no scale, and is not used.")
     if not _keeps_ranges(spec, model):
         size = fixed[reference] if reference else watterson_theta(generator) / (4 * fixed["mut"])
         free |= {

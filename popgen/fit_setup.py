@@ -46,6 +46,8 @@ _LIMITS = {
     "doubleton_loss": (0, 1),
     "singleton_error": (-1, 0.99),
 }
+#: Watterson's sizes outside these more likely show a slip in the mutation rate than a species.
+_USUAL_SIZES = (100, 2e8)
 _PAPER_HAPLOTYPES = {1: 198, 2: 98}
 _NOT_ITS_OWN = ("populations", "haplotypes", "left_out_samples", "unused_samples", "digest", "simulated")
 
@@ -175,6 +177,12 @@ def _real_genome(spec: FitSpec, data: GenomeData, cache: Path) -> Genome:
 def _notes(spec: FitSpec, problem: Problem) -> list[str]:
     generator, data, notes = problem.generator, spec.data, []
     model, genome, auto = generator.model, generator.layout.genome, spec.model == "auto"
+    if data and not problem.reference and not _USUAL_SIZES[0] < problem.size < _USUAL_SIZES[1]:
+        notes.append(
+            f"With a mutation rate of {problem.mut:g}, the diversity means an effective size of "
+            f"{problem.size:.2g}. Check the callable length, and set your species' rate per base per "
+            f"generation."
+        )
     if (
         data
         and not auto

@@ -42,6 +42,8 @@ GRAVE_WORDS = (
         "could not be",
     ),
 )
+#: Bands must be this factor apart to show a change, since dozens of pairs of them are compared.
+_APART = 1.15
 
 
 def gravity(note: str) -> int:
@@ -108,7 +110,7 @@ def turning_points(size: np.ndarray, low: np.ndarray, high: np.ndarray, factor: 
     """Successive peaks and troughs that differ by `factor`, and whose bands do not overlap."""
 
     def rises(a: int, b: int) -> bool:
-        return size[b] > factor * size[a] and low[b] > high[a]
+        return size[b] > factor * size[a] and low[b] > _APART * high[a]
 
     turns: list[int] = []
     for i in range(len(size)):
@@ -142,14 +144,17 @@ def _curve_words(result: Result, name: str, subject: str = "") -> str:
         value, interval = quoted({"estimate": size[best], "low": low[best], "high": high[best]})
         span = _ago(result, times[0], times[-1])
         return f"{subject} was about {value} (95%: {interval}), with no clear change from {span}"
-    steps = []
+    steps, latest = [], quoted({"estimate": size[-1], "low": low[-1], "high": high[-1]})
     for a, b in itertools.pairwise(turns):
         # A change is dated where it is half done.
         done = np.log(size[a : b + 1] / size[a]) / np.log(size[b] / size[a])
         past = a + int(np.flatnonzero(done < 0.5)[-1])
         when = _ago(result, math.sqrt(times[past] * times[past + 1]))
         steps.append(f"{'rose' if size[b] > size[a] else 'fell'} to {rounded(size[b])} around {when}")
-    return f"{subject} was about {rounded(size[turns[0]])}, then {listed(steps)}"
+    return (
+        f"{subject} was about {rounded(size[turns[0]])}, then {listed(steps)}. At the latest that the data "
+        f"sees, {_ago(result, times[-1])}, it was {latest[0]} (95%: {latest[1]})"
+    )
 
 
 def migrants(result: Result, flow: Mapping[str, Any]) -> dict[str, float]:
@@ -187,12 +192,17 @@ def _scenario_words(result: Result) -> list[str]:
             when = _ago(result, switch["estimate"])
             then["secondary-contact"] = f"and came back into contact about {when}"
             then["ancient-migration"] = f"and exchanged genes until about {when}"
+        if chosen == "migration" and any(
+            row["kept"] and row["name"] in ("secondary-contact", "ancient-migration")
+            for row in result["scenarios"]
+        ):
+            then[chosen] = "and exchanged genes for some or all of the time since"
         value, interval = quoted(split)
         when = f"{value} {_after_a_number(result)} ago (95%: {interval})"
         if factor := years(result):
             when += ", or {} years ({})".format(*quoted(split, factor))
         if split["status"] == "unidentified":
-            when = f"at a time that the data leaves open ({_ago(result, split['low'], split['high'])})"
+            when = f"at a time that the data leaves open, at least {_ago(result, split['low'])}"
         first = f"{pair} split {when}, {then[chosen]}."
     others = [row for row in result["scenarios"] if row["name"] != chosen]
     kept, out = (

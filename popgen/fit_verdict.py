@@ -139,7 +139,9 @@ class Verdict:
                 "The model fits: the features that gave the estimates match within chance, or within 2%."
             ]
         else:
-            words = ["Nothing speaks against the model, but this run could not have shown a misfit."]
+            words = [
+                "Nothing speaks against the fitted history, but with this data a small misfit would not show."
+            ]
         if self.linkage:
             words.append(self.linkage)
         if accuracy := self.accuracy:

@@ -119,3 +119,9 @@ def test_a_spec_may_have_any_name():
     assert spec_of([Path("my.spec")], has_flags=False) == Path("my.spec")
     assert spec_of([Path("MY.YML")], has_flags=True) == Path("MY.YML")
     assert spec_of([Path("A.VCF.GZ")], has_flags=False) == {"data": {"vcf": [Path("A.VCF.GZ")]}}
+
+
+def test_one_individual_gets_a_report(three, tmp_path):
+    run("fit", *three, *MUT, *QUICK, "--set", "data.haplotypes.east=2", "--out", tmp_path / "run")
+    assert (tmp_path / "run/report.html").exists()
+    assert size_at(read(tmp_path / "run")["history"]["east"], 10_000) == pytest.approx(9000, rel=0.5)
