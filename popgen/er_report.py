@@ -1,15 +1,18 @@
 """report.html of a forecast."""
 
+from collections.abc import Mapping, Sequence
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 
-from .er_data import BASES, Bands, Experiment, evenly_spaced
-from .er_results import LdByDistance, ne_caveat, read_bands
+from .er_data import BASES, Bands, Experiment, Samples, evenly_spaced
+from .er_results import LdByDistance, ne_caveat, read_bands, state_space_models
+from .er_selection import SelectionTest
+from .er_selection_report import add_selection
 from .er_simulate import Truth
-from .er_state_space import Scan
 from .report import COLOURS, Page, literal, new_figure
 
 GROUPS = {"targets": "Targets", "others": "No targets"}
@@ -37,8 +40,8 @@ def write_report(
     data: Experiment,
     truth: Truth | None,
     forecast: Path,
-    s: np.ndarray,
-    scan: Scan | None,
+    s: Mapping[str, np.ndarray],
+    tests: Sequence[SelectionTest],
     pairs: LdByDistance | None,
 ) -> None:
     page = Page(f"Allele-frequency forecast: {result['method']}")
@@ -49,43 +52,25 @@ def write_report(
     for line in result["notes"]:
         page.note(line)
 
+    add_selection(page, result, data, truth, s, tests)
+
     page.heading("Trajectories")
-    strongest = _apart(data, np.argsort(-(scan.minus_log10_p if scan else np.abs(s)), kind="stable"), 10)
+    height = np.max([test.minus_log10_p for test in tests] or np.abs(list(s.values())), 0)
+    strongest = _apart(data, np.argsort(-height, kind="stable"), 3)
     leading = truth.targets[np.argsort(-np.abs(truth.effects))] if truth and len(truth.targets) else strongest
     shown = np.r_[leading[:3], evenly_spaced(len(data), 4)[1:]]
     page.figure(
         _trajectories(result, data, truth, forecast, shown),
         f"Above, the {'targets of largest effect' if leading is not strongest else 'strongest signals'}; "
-        f"below, SNPs taken blindly. Up to {SHOWN_REPLICATES} replicates, a colour each. Dots are training "
-        "samples and rings held-out ones. Lines are the estimated true frequency, with 90% bands."
+        f"below, SNPs taken blindly. Up to {SHOWN_REPLICATES} replicates"
+        f"{' of each treatment, which has one colour' if data.treatments else ', a colour each'}. Dots are "
+        f"training samples and rings held-out ones. Lines are the estimated true frequency, with 90% bands."
         + (" Dotted lines are the truth." if truth else ""),
     )
     if result["scores"]:
         _scores(page, result["scores"])
     _population_size(page, result)
 
-    page.heading("Selection")
-    page.text(
-        "Hitchhikers are flagged together with their targets: a SNP that is linked to a selected site moves "
-        "as if it were selected, and a peak marks a region, not its cause. s is the advantage of the tracked "
-        "allele's homozygote, with heterozygotes halfway. selection.tsv holds every SNP."
-    )
-    caption = "poolSeq's least-squares s, which is not shrunk: most of its spread is noise."
-    if scan:
-        fdr = result["selection"]["fdr"]
-        caption = f"Evidence against drift alone. Orange SNPs pass a false-discovery rate of {fdr:g}."
-    page.figure(
-        _manhattan(data, truth, s, scan, result), caption + (" Triangles are true targets." if truth else "")
-    )
-    if scan:
-        columns = (scan.s, *scan.interval, scan.probability, scan.fdr)
-        page.table(
-            ["Strongest of each peak", "Allele", "s", "95% from", "to", "Probability", "FDR"],
-            (
-                [_name(data, r), str(BASES[data.alleles[r, 0]]), *(float(c[r]) for c in columns)]
-                for r in strongest
-            ),
-        )
     if pairs:
         page.heading("Linkage disequilibrium")
         page.figure(
@@ -96,8 +81,9 @@ def write_report(
     if "training" in result:
         page.heading("Training")
         page.figure(_training(result["training"]), "The loss on each batch, averaged over 25 steps.")
-    if "state_space" in result:
-        _model(page, result["state_space"])
+    for name, model in state_space_models(result).items():
+        page.heading("What the model learned" + (f": {name}" if data.treatments else ""))
+        _model(page, model)
 
     page.heading("Data")
     items = {key: _cell(v) for key, v in result["data"].items() if v and not isinstance(v, dict)}
@@ -127,19 +113,28 @@ def _apart(data: Experiment, ranked: np.ndarray, count: int) -> np.ndarray:
     return np.array(chosen)
 
 
+def _colours(samples: Samples) -> list[tuple[int, str]]:
+    """The replicates whose trajectories are shown, with their colours."""
+    return [
+        (replicate, colour)
+        for name, colour in zip(samples.treatments, cycle(COLOURS))
+        for replicate in np.flatnonzero(np.array(samples.treatment_of) == name)[:SHOWN_REPLICATES]
+    ] or list(enumerate(COLOURS[: min(SHOWN_REPLICATES, len(samples.replicates))]))
+
+
 def _trajectories(
     result: dict[str, Any], data: Experiment, truth: Truth | None, forecast: Path, rows: np.ndarray
 ) -> Figure:
     training, generations = result["data"]["training_generations"], result["data"]["forecast_generations"]
     belief, observed, times = read_bands(forecast, rows), data[rows].frequencies(), data.samples.times
-    if "state_space" in result:
+    if state_space_models(result):
         past = read_bands(forecast, rows, "past/")
         belief = Bands(*np.concatenate([past, belief], -1))
         generations = training + generations
     figure = new_figure(10, 5.6)
     panels = figure.subplots(2, 3, sharex=True, sharey=True).ravel()
     for index, (axes, row) in enumerate(zip(panels, rows, strict=False)):
-        for replicate, colour in enumerate(COLOURS[: min(SHOWN_REPLICATES, observed.shape[1])]):
+        for replicate, colour in _colours(data.samples):
             mean, _, low, high = (values[index, replicate] for values in belief)
             if len(generations) == 1:
                 axes.vlines(generations, low, high, color=colour, alpha=0.3, linewidth=5)
@@ -153,6 +148,9 @@ def _trajectories(
         axes.axvline(training[-1], color="grey", linewidth=0.7)
         axes.set_title(literal(f"{_name(data, row)[-40:]} {BASES[data.alleles[row, 0]]}"), fontsize=10)
         axes.set_ylim(-0.03, 1.03)
+    for name, colour in zip(data.treatments, cycle(COLOURS)):
+        panels[0].plot([], color=colour, label=literal(f" {name}"))
+        panels[0].legend(fontsize=8)
     figure.supxlabel("Generation", fontsize=10)
     figure.supylabel("Frequency", fontsize=10)
     return figure
@@ -194,10 +192,11 @@ def _scores(page: Page, scores: dict[str, Any]) -> None:
 
 def _population_size(page: Page, result: dict[str, Any]) -> None:
     page.heading("Effective population size")
-    if model := result.get("state_space"):
+    for treatment, model in (models := state_space_models(result)).items():
         rows = [("Whole genome", model["ne"]), *list(model["ne_by_contig"].items())[:100]]
         page.table(
-            ["Contig", "Ne", "95% from", "to", "Source"], ([name, *_ne_cells(ne)] for name, ne in rows)
+            ["Contig", f"Ne in {treatment}" if len(models) > 1 else "Ne", "95% from", "to", "Source"],
+            ([name, *_ne_cells(ne)] for name, ne in rows),
         )
         if not all(ne["given"] for _, ne in rows):
             page.text(
@@ -219,34 +218,6 @@ def _ne_cells(ne: dict[str, Any]) -> list[Any]:
     if ne["given"]:
         return [ne["estimate"], "", "", "Given."]
     return [ne["estimate"], ne["low"], ne["high"], f"Estimated. {ne_caveat(ne)}".strip()]
-
-
-def _manhattan(
-    data: Experiment, truth: Truth | None, s: np.ndarray, scan: Scan | None, result: dict[str, Any]
-) -> Figure:
-    height = scan.minus_log10_p if scan else np.abs(s)
-    last = np.flatnonzero(np.diff(data.contig, append=-1))
-    starts = np.r_[0, np.cumsum(data.pos[last] * 1.02)]
-    place = (starts[data.contig] + data.pos) / 1e6
-    # Points that would land on the same pixel are drawn once.
-    x, y = ((v / (v.max() or 1) * pixels).astype(int) for v, pixels in ((place, 1500), (height, 400)))
-    rows = np.unique(x * 1000 + y, return_index=True)[1]
-    kind = data.contig[rows] % 2
-    if scan:
-        kind[scan.fdr[rows] <= result["selection"]["fdr"]] = 2
-    figure = new_figure(10, 3.2)
-    axes, histogram = figure.subplots(1, 2, width_ratios=[3.3, 1])
-    for index, colour in enumerate((COLOURS[0], COLOURS[5], COLOURS[1])):
-        axes.plot(place[rows[kind == index]], height[rows[kind == index]], ".", color=colour, markersize=2.5)
-    if truth:
-        axes.plot(place[truth.targets], height[truth.targets], "kv", markersize=5)
-    axes.set(ylabel="-log10 p" if scan else "|s|", xlabel="Position (Mb)")
-    if 1 < len(data.contigs) <= 30:
-        axes.set_xticks((starts[1:] + starts[:-1]) / 2e6, [literal(name[:15]) for name in data.contigs])
-        axes.set_xlabel("Contig")
-    histogram.hist(np.clip(scan.s if scan else s, *np.quantile(s, [0.001, 0.999])), 50, color=COLOURS[0])
-    histogram.set(xlabel="s", ylabel="SNPs")
-    return figure
 
 
 def _linkage(found: dict[str, Any], pairs: LdByDistance) -> Figure:
@@ -280,7 +251,6 @@ def _training(training: dict[str, Any]) -> Figure:
 
 
 def _model(page: Page, model: dict[str, Any]) -> None:
-    page.heading("What the model learned")
     prior, neighbours = model["prior"], model["neighbours"]
     page.table(
         ["Quantity", "Value"],

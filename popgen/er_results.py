@@ -2,13 +2,14 @@
 
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import h5py
 import numpy as np
+from scipy import special
 
 from .compute import thread_count, thread_map, track
 from .er_baselines import MAX_NE, NoChange, mean_ne
@@ -29,16 +30,18 @@ from .er_design import Design
 from .er_ld import LdBaselines, spearman_by_threshold
 from .er_moments import interval
 from .er_scores import against_reads, against_truth, area_under_roc, cmh_statistic
+from .er_selection import SelectionTest
 from .er_simulate import Truth
 from .er_spec import ForecastSpec
-from .er_state_space import Scan
 from .er_sync import SyncFile, write_sync
+from .er_treatments import ALL
 from .errors import some
 from .runs import Run
 from .storage import new_hdf5, open_hdf5
 from .tables import write_table
 
 FORMAT = "popgen-forecast/1"
+REGION_FILES = ("regions.tsv", "regions.bed", "region_replicates.tsv")
 CHECKPOINT_SECONDS = 10
 #: An interval that ends this near 0 or 1 includes loss or fixation.
 LOSS_THRESHOLD = 0.001
@@ -269,33 +272,98 @@ def _rows(data: Experiment, columns: Sequence[np.ndarray], rows: np.ndarray | No
         yield from zip(*(column.tolist() for column in cells), strict=True)
 
 
-def selection(
-    run: Run, data: Experiment, truth: Truth | None, s: np.ndarray, scan: Scan | None, fdr: float
-) -> dict[str, Any] | None:
-    """Write selection.tsv, and sum up the scan if the method has one."""
-    columns = {"allele": BASES[data.alleles[:, 0]], "other_allele": BASES[data.alleles[:, 1]]}
-    if scan:
+def _test_columns(test: SelectionTest) -> dict[str, np.ndarray]:
+    columns = {"s": test.s.round(6)}
+    if scan := test.scan:
         columns |= {
-            "s": scan.s.round(6),
             "s_low": scan.interval[0].round(6),
             "s_high": scan.interval[1].round(6),
             "s_shrunk": scan.shrunk.round(6),
             "probability": scan.probability.round(4),
-            "minus_log10_p": scan.minus_log10_p.round(3),
-            "fdr": np.ceil(scan.fdr * 1e8) / 1e8,
         }
-    columns["s_pool_seq"] = s.round(6)
+    return columns | {"minus_log10_p": test.minus_log10_p.round(3), "fdr": np.ceil(test.fdr * 1e8) / 1e8}
+
+
+def selection(
+    run: Run,
+    parts: Mapping[str, Experiment],
+    truth: Truth | None,
+    s: Mapping[str, np.ndarray],
+    tests: Sequence[SelectionTest],
+    fdr: float,
+) -> dict[str, Any] | None:
+    """Write selection.tsv and, if the method has tests, the files of regions; and sum the tests up."""
+    data = next(iter(parts.values()))
+    by_test = {test.name: _test_columns(test) for test in tests}
+    for name, part in parts.items():
+        cmh = np.concatenate([cmh_statistic(part[rows]) for rows in blocks(len(part))])
+        log_p = np.log(2) + special.log_ndtr(-np.sqrt(cmh))
+        by_test.setdefault(name, {}).update(
+            s_pool_seq=s[name].round(6), cmh_minus_log10_p=np.abs(log_p / np.log(10)).round(3)
+        )
+    columns = {"allele": BASES[data.alleles[:, 0]], "other_allele": BASES[data.alleles[:, 1]]}
+    for name, own in by_test.items():
+        columns |= {f"{key}:{name}" if len(parts) > 1 else key: values for key, values in own.items()}
     write_table(run.staged("selection.tsv"), ["chrom", "pos", *columns], _rows(data, list(columns.values())))
-    if scan is None:
+    if not tests:
         return None
-    found = {"fdr": fdr, "discoveries": int((scan.fdr <= fdr).sum())}
+    found: dict[str, Any] = {
+        "fdr": fdr,
+        "discoveries": int(np.any([test.fdr <= fdr for test in tests if test.scan], 0).sum()),
+        "tests": {
+            t.name: {"discoveries": int((t.fdr <= fdr).sum()), "regions": len(t.regions)} for t in tests
+        },
+        "regions": _write_regions(run, data, tests),
+    }
     if truth and 0 < len(truth.targets) < len(data):
-        cmh = np.concatenate([cmh_statistic(data[rows]) for rows in blocks(len(data))])
-        found["targets_found"] = int((scan.fdr[truth.targets] <= fdr).sum())
+        found["targets_found"] = int((tests[0].fdr[truth.targets] <= fdr).sum())
         found["auc"], found["auc_of_cmh"] = (
-            area_under_roc(v, truth.targets) for v in (scan.minus_log10_p, cmh)
+            area_under_roc(v, truth.targets) for v in (tests[0].minus_log10_p, cmh)
         )
     return found
+
+
+def _write_regions(run: Run, data: Experiment, tests: Sequence[SelectionTest]) -> list[dict[str, Any]]:
+    """The REGION_FILES. Returns the regions as result.json lists them."""
+    header = ["chrom", "start", "end", "peak", "test", "s", "fdr"]
+    regions: list[dict[str, Any]] = []
+    by_replicate, bed = [], []
+    for test in tests:
+        for index, region in enumerate(test.regions):
+            chrom, peak = data.contigs[data.contig[region.peak]], int(data.pos[region.peak])
+            start, end = region.bases(data)
+            cells = (
+                chrom,
+                start,
+                end,
+                peak,
+                test.name,
+                round(float(test.s[region.peak]), 6),
+                float(f"{region.fdr:.3g}"),
+            )
+            regions.append(
+                dict(zip(header, cells, strict=True), allele=str(BASES[data.alleles[region.peak, 0]]))
+            )
+            bed.append(
+                (data.contig[region.peak], start - 1, end, "_".join([*test.name.split(), str(index + 1)]))
+            )
+            if found := test.responses:
+                p, responded = float(f"{found.p_parallel[index]:.3g}"), found.responded[index]
+                regions[-1] |= {"responded": np.array(found.replicates)[responded].tolist(), "p_parallel": p}
+                for name, s, error, did in zip(
+                    found.replicates, found.s[index], found.error[index], responded, strict=True
+                ):
+                    interval = (s + 1.96 * error * np.array([0, -1, 1])).round(6).tolist()
+                    by_replicate.append([chrom, peak, test.name, name, *interval, "yes" if did else "no", p])
+    write_table(run.staged("regions.tsv"), header, ([region[key] for key in header] for region in regions))
+    write_table(
+        run.staged("regions.bed"),
+        ["#chrom", "start", "end", "name"],
+        ((data.contigs[c], *rest) for c, *rest in sorted(bed)),
+    )
+    header = ["chrom", "peak", "test", "replicate", "s", "s_low", "s_high", "responded", "p_parallel"]
+    write_table(run.staged("region_replicates.tsv"), header, by_replicate)
+    return regions
 
 
 class LdByDistance(NamedTuple):
@@ -355,6 +423,12 @@ def ne_caveat(ne: dict[str, Any]) -> str:
     return "Its interval ends on a bound of the search, and is open there." if ne["on_bound"] else ""
 
 
+def state_space_models(result: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """What a result says of each treatment's state-space model; nothing for other methods."""
+    fitted = result.get("treatments", {ALL: result})
+    return {name: part["state_space"] for name, part in fitted.items() if "state_space" in part}
+
+
 def _ne_lines(result: dict[str, Any], spec: ForecastSpec) -> list[str]:
     """The Ne that the forecast used: first what was given, then what was estimated."""
     lines, subject = [], "Ne"
@@ -365,10 +439,12 @@ def _ne_lines(result: dict[str, Any], spec: ForecastSpec) -> list[str]:
         if spec.ne.keys() >= set(result["data"]["contigs"]):
             return lines
         subject = "Ne of the whole genome"
-    if "state_space" in result:
-        ne = result["state_space"]["ne"]
-        value = "{estimate:,.0f} (95% interval {low:,.0f} to {high:,.0f})".format(**ne)
-        return [*lines, f"{subject}, estimated: {value}. {ne_caveat(ne)}".strip()]
+    if models := state_space_models(result):
+        for name, model in models.items():
+            value = "{estimate:,.0f} (95% interval {low:,.0f} to {high:,.0f})".format(**model["ne"])
+            where = f" in {name}" if len(models) > 1 else ""
+            lines.append(f"{subject}{where}, estimated: {value}. {ne_caveat(model['ne'])}".strip())
+        return lines
     found = result["pool_seq"]
     caveat = " That is its bound: the data do not determine it." if found["ne_on_bound"] else ""
     return [*lines, f"{subject}, by poolSeq's estimator: {found['ne']:,.0f}.{caveat}"]
@@ -386,6 +462,13 @@ def summary(result: dict[str, Any], spec: ForecastSpec) -> list[str]:
             f"Selected, or linked to a selected site: {found['discoveries']:,} SNPs at a false-discovery "
             f"rate of {100 * found['fdr']:g}%."
         )
+        for name, test in found["tests"].items():
+            line = (
+                f"Independent regions{f', {name}' if len(found['tests']) > 1 else ''}: {test['regions']:,}."
+            )
+            if best := next((region for region in found["regions"] if region["test"] == name), None):
+                line += " The strongest is {chrom}:{start:,}-{end:,}, with s = {s:.3g}.".format(**best)
+            lines.append(line)
     if ours := scores.get("reads"):
         lines.append(
             f"Held-out reads: mean error {ours['absolute_error']:.4f}, against "

@@ -11,6 +11,7 @@ from .er_baselines import NoChange, WrightFisher, estimate_ne, estimate_s, given
 from .er_counts import Accounting, Reads
 from .er_data import Experiment, Forecaster, Samples
 from .er_results import (
+    REGION_FILES,
     describe_data,
     describe_estimates,
     describe_file,
@@ -23,9 +24,11 @@ from .er_results import (
     summary,
     write_forecast,
 )
+from .er_selection import selection_tests
 from .er_simulate import Truth, load_simulated, samples_of
 from .er_spec import ForecastSpec
 from .er_state_space import StateSpaceForecaster
+from .er_treatments import ALL, ByTreatment, by_treatment
 from .er_vae import VaeForecaster, require_even_spacing
 from .errors import PopgenError
 from .runs import Run, dispensable, open_run
@@ -33,7 +36,7 @@ from .spec import SpecSource, load_spec
 
 FORMAT = "popgen-forecast-result/1"
 MAX_FORECAST_GENERATIONS = 200
-OUTPUTS = ("forecast.h5", "report.html", "selection.tsv", "ld.tsv")
+OUTPUTS = ("forecast.h5", "report.html", "selection.tsv", "ld.tsv", *REGION_FILES)
 EXPORTS = ("reads.sync.gz", "design.tsv", "targets.tsv")
 
 
@@ -44,10 +47,6 @@ class ForecastPlan:
         self.spec = spec
         self.reads = Reads(spec.data) if spec.data else None
         samples = self.reads.samples if self.reads else samples_of(spec.simulate)  # type: ignore[arg-type]
-        if samples.treatments:
-            raise PopgenError(
-                f"the design holds several treatments ({', '.join(samples.treatments)}); make one for each"
-            )
         self.replicates = samples.replicates
         last = np.inf if spec.train_until is None else spec.train_until
         self.training = samples.times[samples.times <= last]
@@ -97,6 +96,7 @@ class ForecastPlan:
         read = np.unique(training.samples.generation[training.depth.any(0)])
         if len(read) < 2:
             raise PopgenError(f"too few time points: only generation {read[0]} has reads, and two are needed")
+        by_treatment(training)
         return data, truth, account
 
     def describe(self, data: Experiment, account: Accounting | None) -> tuple[dict[str, Any], list[str]]:
@@ -139,26 +139,33 @@ def _work(plan: ForecastPlan, run: Run) -> dict[str, Any]:
     data, truth, account = plan.load(run.cache)
     training, held_out = data.split(plan.train_until)
     ne = estimate_ne(training, spec.census or (spec.simulate.individuals if spec.simulate else None))
-    s = estimate_s(training, spec.s_estimator)
+    parts = by_treatment(training)
+    s = {name: estimate_s(part, spec.s_estimator) for name, part in parts.items()}
 
     # Nothing but the training samples reaches a method.
     method: Forecaster
+    methods: Mapping[str, Forecaster] = {}
+    models: dict[str, StateSpaceForecaster] = {}
     if spec.method == "state-space":
-        method = StateSpaceForecaster(training, spec, plan.generations)
+        methods = models = {
+            n: StateSpaceForecaster(part, spec, plan.generations) for n, part in parts.items()
+        }
     elif spec.method == "wright-fisher":
         by_contig = np.nan_to_num(given_ne(training, spec), nan=mean_ne(ne))
-        method = WrightFisher(training, by_contig, s, plan.generations)
+        methods = {n: WrightFisher(part, by_contig, s[n], plan.generations) for n, part in parts.items()}
+    if methods:
+        method = ByTreatment(training, parts, methods) if training.treatments else methods[ALL]
     elif spec.method == "no-change":
         method = NoChange(training, plan.generations)
     else:
         method = VaeForecaster(training, spec, plan.generations, run)
     path = write_forecast(run, training, method, plan.generations)
 
-    scan = method.scan() if isinstance(method, StateSpaceForecaster) else None
+    tests = selection_tests(models, spec.state_space.fdr)
     described, notes = plan.describe(data, account)
     result: dict[str, Any] = {"format": FORMAT, "method": spec.method, "label": spec.label, "data": described}
-    result |= describe_estimates(training, truth, ne, s) | method.describe()
-    result["selection"] = selection(run, training, truth, s, scan, spec.state_space.fdr)
+    result |= describe_estimates(training, truth, ne, np.concatenate(list(s.values()))) | method.describe()
+    result["selection"] = selection(run, parts, truth, s, tests, spec.state_space.fdr)
     result |= {"scores": None, "ld": None}
     pairs = None
     with dispensable("The scores", notes):
@@ -171,7 +178,7 @@ def _work(plan: ForecastPlan, run: Run) -> dict[str, Any]:
     with dispensable("The report", notes), run.output("report.html") as scratch:
         from .er_report import write_report
 
-        write_report(scratch, result, run.provenance(), data, truth, path, s, scan, pairs)
+        write_report(scratch, result, run.provenance(), data, truth, path, s, tests, pairs)
     return result
 
 
