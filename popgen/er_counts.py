@@ -11,10 +11,12 @@ from pathlib import Path
 import h5py
 import numba
 import numpy as np
+from scipy.stats import median_abs_deviation
 
 from .compute import track
 from .er_data import BY_SNP, FOUNDERS, Experiment, Samples, blocks
 from .er_design import read_design
+from .er_quality import PoolDistances, find_faults, library_faults
 from .er_spec import Data
 from .er_sync import SyncFile
 from .er_vcf import DepthVcf
@@ -27,6 +29,11 @@ FORMAT = "popgen-pool-counts/1"
 MAX_DEPTH = 65_535
 #: SNPs times samples: each takes four bytes of memory.
 MAX_CELLS = 4_000_000_000
+#: An outlying depth is this many times the median, as a collapsed duplicate's is, and this many standard
+#: deviations above it on a log scale, so that uneven coverage, as after capture, loses nothing.
+DEEP_RATIO, DEEP_DEVIATIONS = 1.75, 4.0
+#: SNPs that give a median depth. A contig with so many may have its own, higher one.
+DEPTH_SNPS = 100
 
 
 @dataclass(frozen=True)
@@ -53,7 +60,7 @@ class Reads:
     def load(self, train_until: int, cache: Path) -> tuple[Experiment, Accounting]:
         """The SNPs, and an account of what was kept and dropped."""
         training = int((self.samples.generation <= train_until).sum())
-        settings = [FORMAT, self.spec.model_dump(exclude={"pool_individuals", "ploidy"}), training]
+        settings = [FORMAT, self.design.pools.tolist(), self.spec.model_dump(exclude={"pool_individuals", "ploidy", "check_pools"}), training]
         path = prepared(cache, "counts", settings, lambda scratch: self._stream(scratch, training))
         with open_hdf5(path, FORMAT) as file:
             account, order = Accounting(**json.loads(file["accounting"][()])), file["order"][:]
@@ -68,7 +75,26 @@ class Reads:
                     arrays[name][place[rows][used]] = file[name][rows][used][:, kept]
             contigs = tuple(file["contigs"].asstr()[:])
         account = replace(account, repeated_founder_samples=len(self.design.pools) - len(kept))
-        return Experiment(contigs, samples=samples, ploidy=self.spec.ploidy, **arrays), account
+        data = Experiment(contigs, samples=samples, ploidy=self.spec.ploidy, **arrays)
+        data, notes = self._checked(data, [self.design.labels[index] for index in kept])
+        return data, replace(account, notes=account.notes + notes)
+
+    def _checked(self, data: Experiment, labels: list[str]) -> tuple[Experiment, list[str]]:
+        """The experiment with one sample for each pool, and notes. Pools that belie the design stop here."""
+        pool_of, faults, notes = _pool_of(data.samples), [], []
+        if summed := len(pool_of) - len(pools := np.unique(pool_of)):
+            faults = library_faults(PoolDistances(data), pool_of, _described(data.samples, labels))
+            data = _summed(data, pool_of)
+            labels = [" + ".join(np.array(labels)[pool_of == pool]) for pool in pools]
+            notes.append(f"{summed:,} further libraries were added to the pool of their replicate and generation.")
+        faults = faults or find_faults(PoolDistances(data), _described(data.samples, labels))
+        if faults and self.spec.check_pools:
+            raise PopgenError(
+                f"{self.source.path}: the pools do not fit the design. {' '.join(f.message for f in faults)} "
+                f"Correct {self.spec.design.name}, or remove those rows from it. If the pools are right, set "
+                "`data.check_pools: false`."
+            )
+        return data, notes + [f"Used although it failed a check: {fault.message}" for fault in faults]
 
     def _stream(self, path: Path, training: int) -> None:
         spec, name = self.spec, self.source.path
@@ -79,7 +105,7 @@ class Reads:
         founding = int((self.samples.time == 0).sum())
         # Sums of counts times random weights: columns that agree in them are copies of each other.
         weights, digest = np.random.default_rng(0), np.zeros((2, founding), np.uint64)
-        width, minor_reads, lines = len(self.design.pools), [], 0
+        width, minor_reads, mean_depth, lines = len(self.design.pools), [], [], 0
         with new_hdf5(path, FORMAT) as file, track(None, "Reading", unit="site") as bar:
             bar.bar_format = "{desc}: {n:,} sites"
             layout = (((), "i4"), ((), "i8"), ((2,), "u1"), ((width,), "u2"), ((width,), "u2"))
@@ -111,6 +137,8 @@ class Reads:
                     file[key].resize(start + len(contig), 0)
                     file[key][start:] = values
                 minor_reads.append(minor[keep])
+                trained = depth[keep, :training]
+                mean_depth.append(trained.sum(1) / np.maximum((trained > 0).sum(1), 1))
                 random = weights.integers(0, 2**63, len(contig), np.uint64)
                 digest += np.stack([random @ values[keep, :founding] for values in (counts, depth)])
 
@@ -120,9 +148,13 @@ class Reads:
             if not contigs:
                 causes = "; ".join(f"{cause}: {count:,}" for cause, count in dropped.items())
                 raise PopgenError(f"{name}: none of its {lines:,} sites is a SNP in training ({causes})")
-            file["order"] = self._order(file["contig"][:], file["pos"][:], minor_reads, list(contigs))
-            if repeats := len(file["pos"]) - len(file["order"]):
+            order = self._order(file["contig"][:], file["pos"][:], minor_reads, list(contigs))
+            if repeats := len(file["pos"]) - len(order):
                 dropped["further allele of a SNP"] = repeats
+            deep = _too_deep(np.concatenate(mean_depth)[order], file["contig"][:][order])
+            if spec.drop_deep_sites and deep.any():
+                dropped["outlying depth"], order = int(deep.sum()), order[~deep]
+            file["order"] = order
             file["contigs"] = np.array(list(contigs), h5py.string_dtype())
             file["same_as"] = (digest[:, :, None] == digest[:, None]).all(0).argmax(0)
             account = Accounting(lines, dropped, sorted(seen - contigs.keys(), key=natural), notes)
@@ -138,6 +170,41 @@ class Reads:
             row = order[repeated.argmax()]
             raise PopgenError(f"{self.source.path}: {contigs[contig[row]]}:{pos[row]} stands on two lines")
         return order[~repeated]
+
+
+def _too_deep(depth: np.ndarray, contig: np.ndarray) -> np.ndarray:
+    """Which SNPs, in order of contig, have an outlying mean depth."""
+    if len(depth) < DEPTH_SNPS:
+        return np.zeros(len(depth), bool)
+    level = np.log(np.maximum(depth, 1))
+    level -= np.median(level)
+    for part in np.split(level, np.flatnonzero(np.diff(contig)) + 1):
+        if len(part) >= DEPTH_SNPS:
+            part -= max(np.median(part), 0)
+    deviation = median_abs_deviation(level, scale="normal")
+    return level > max(np.log(DEEP_RATIO), DEEP_DEVIATIONS * deviation)
+
+
+def _described(samples: Samples, labels: list[str]) -> list[str]:
+    return [f"{label} [{name}]" for label, name in zip(labels, samples.names, strict=True)]
+
+
+def _pool_of(samples: Samples) -> np.ndarray:
+    """For each sample, the first of its replicate and generation. Samples of the founders stay apart."""
+    first: dict[tuple[int, int], int] = {}
+    cells = enumerate(zip(samples.replicate.tolist(), samples.generation.tolist(), strict=True))
+    return np.array([i if cell[0] == FOUNDERS else first.setdefault(cell, i) for i, cell in cells])
+
+
+def _summed(data: Experiment, pool_of: np.ndarray) -> Experiment:
+    """The reads of each pool's libraries, added up. Its individuals count once."""
+    pools = np.unique(pool_of)
+    summed = data.of_samples(pools)
+    for index, pool in enumerate(pools):
+        counts, depth = (values[:, pool_of == pool].sum(1) for values in (data.counts, data.depth))
+        scale = MAX_DEPTH / np.maximum(depth, MAX_DEPTH)
+        summed.counts[:, index], summed.depth[:, index] = np.rint(counts * scale), np.rint(depth * scale)
+    return summed
 
 
 def _distinct(samples: Samples, same_as: np.ndarray) -> tuple[np.ndarray, Samples]:

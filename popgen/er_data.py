@@ -44,6 +44,12 @@ class Samples:
         return np.array([*(self.treatment_of or [""] * len(self.replicates)), ""])[self.replicate]
 
     @property
+    def names(self) -> list[str]:
+        """Each sample's replicate and generation, in words."""
+        replicates = [*(f"replicate {name}" for name in self.replicates), "founders"]
+        return [f"{replicates[r]}, generation {g}" for r, g in zip(self.replicate, self.generation, strict=True)]
+
+    @property
     def treatments(self) -> tuple[str, ...]:
         """Names, in the design's order; empty if the design has fewer than two."""
         return tuple(dict.fromkeys(self.treatment_of))

@@ -38,7 +38,9 @@ class Design:
     pools: np.ndarray
     """The file's samples that the design names, counted from 0, in order of generation."""
     samples: Samples
-    """What each of those is."""
+    """What each of those is. Several of one replicate and generation are libraries of one pool."""
+    labels: list[str]
+    """Each one's name, if it has one, and column."""
     headings: dict[str, str]
     """The heading that was taken for each of the pool, replicate, generation and pool's individuals."""
     unread: list[str]
@@ -75,16 +77,7 @@ def read_design(spec: Data, source: SyncFile | DepthVcf) -> Design:
     treatments = tuple(treatment_of[name] for name in replicates) if treatment_of else ()
 
     by_pool: dict[int, int] = {}
-    by_cell: dict[tuple[int, int], int] = {}
     for row in range(len(table)):
-        cell = (int(replicate[row]), int(generation[row]))
-        if cell[0] != FOUNDERS and (earlier := by_cell.setdefault(cell, row)) != row:
-            raise table.error(
-                row,
-                f"replicate {names[row]} has generation {cell[1]} on line {table.lines[earlier]} too. If "
-                "both are libraries of one pool, add up their read counts in one column (or merge their BAM "
-                "files) and give it one row; otherwise correct the replicate or generation, or keep one row.",
-            )
         if (earlier := by_pool.setdefault(pool[row], row)) != row:
             if not (first[row] and first[earlier]):
                 raise table.error(
@@ -98,6 +91,7 @@ def read_design(spec: Data, source: SyncFile | DepthVcf) -> Design:
     return Design(
         pool[rows],
         Samples(replicates, replicate, generation, spec.ploidy * individuals, treatments)[rows],
+        labels=[_pool_name(source, index) for index in pool[rows]],
         headings={name: table.heading(column) for name, column in where.items()},
         unread=[table.heading(column) for column in unread],
         unused=[_pool_name(source, index) for index in range(source.samples) if index not in by_pool],

@@ -37,6 +37,10 @@ class Data(Section):
     """A SNP needs this many reads of its second allele, over all training samples."""
     min_frequency: float = Field(0.002, ge=0, lt=0.5)
     """A SNP needs its second allele in this share of the training reads; rarer ones are mostly errors."""
+    drop_deep_sites: bool = True
+    """Drop sites of outlying depth, which are mostly collapsed repeats."""
+    check_pools: bool = True
+    """Stop at a pool that seems copied, swapped, flipped or foreign. With `false` it is only noted."""
 
     @model_validator(mode="after")
     def _one_file(self) -> Self:

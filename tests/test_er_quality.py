@@ -1,0 +1,73 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from er_experiments import as_files, design_rows, unlinked, write_rows
+from er_faults import faults_of, plant
+
+from popgen import PopgenError
+from popgen.er_counts import Reads
+from popgen.er_run import check_forecast
+from popgen.er_spec import Data
+
+
+def load(section, folder, until=10**6):
+    return Reads(Data(**section)).load(until, folder / "cache")
+
+
+def clean(seed=1, **settings):
+    return unlinked(seed, snps=1500, replicates=4, **settings)[0]
+
+
+@pytest.mark.parametrize("fault", ["copied", "flipped", "swapped", "foreign", "other founders"])
+def test_a_fault_stops_by_column_and_name_until_the_key_is_set(fault, tmp_path):
+    other = unlinked(2, snps=1500, replicates=1)[0]
+    data, pools = plant(fault, clean(), (other.counts, other.depth), 3)
+    files, pool = as_files(tmp_path, data), min(pools)
+    name = f"R{data.samples.replicate[pool] + 1}_G{data.samples.generation[pool]}"
+    with pytest.raises(PopgenError, match=rf"{name} \(column {pool + 4}\).*check_pools: false") as stop:
+        check_forecast({"data": files}, cache=tmp_path / "cache")
+    assert {"copied": "copies", "foreign": "another population"}.get(fault, fault) in str(stop.value)
+    assert name in load(files | {"check_pools": False}, tmp_path)[1].notes[0]
+
+
+@pytest.mark.parametrize("settings", [{}, {"s": 0.2}, {"ne": 20}, {"depth": 4}, {"times": (0, 1, 2, 200)}])
+def test_clean_experiments_pass(settings):
+    assert not faults_of(clean(**settings))
+
+
+def test_libraries_of_one_pool_are_summed(tmp_path):
+    data, rng = clean(), np.random.default_rng(0)
+    counts, others = rng.binomial(data.counts, 0.4), rng.binomial(data.depth - data.counts, 0.4)
+    halves = replace(
+        data,
+        counts=np.hstack([counts, data.counts - counts]),
+        depth=np.hstack([counts + others, data.depth - counts - others]),
+        samples=data.samples[np.tile(np.arange(16), 2)],
+    )
+    whole = load(as_files(tmp_path / "whole", data), tmp_path)[0]
+    summed = load(as_files(tmp_path / "halves", halves), tmp_path)[0]
+    assert np.array_equal(summed.counts, whole.counts)
+    assert np.array_equal(summed.depth, whole.depth)
+    assert np.array_equal(summed.samples.chromosomes, whole.samples.chromosomes)
+
+
+def test_a_mistyped_replicate_is_not_summed(tmp_path):
+    data = clean()
+    files, rows = as_files(tmp_path, data), design_rows(data.samples)
+    rows[-1][1] = 3
+    write_rows(files["design"], rows)
+    with pytest.raises(PopgenError, match=r"column 18.*column 19.*libraries of one pool"):
+        load(files, tmp_path)
+
+
+def test_sites_of_outlying_depth_in_training_are_dropped(tmp_path):
+    data = clean()
+    for values in (data.counts, data.depth):
+        values[100:130] *= 2
+        values[200:230, -4:] *= 20
+    files = as_files(tmp_path, data)
+    kept, account = load(files, tmp_path, until=20)
+    assert np.setdiff1d(data.pos, kept.pos).tolist() == data.pos[100:130].tolist()
+    assert account.dropped == {"outlying depth": 30}
+    assert len(load(files | {"drop_deep_sites": False}, tmp_path)[0]) == len(data)
