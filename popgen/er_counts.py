@@ -60,7 +60,12 @@ class Reads:
     def load(self, train_until: int, cache: Path) -> tuple[Experiment, Accounting]:
         """The SNPs, and an account of what was kept and dropped."""
         training = int((self.samples.generation <= train_until).sum())
-        settings = [FORMAT, self.design.pools.tolist(), self.spec.model_dump(exclude={"pool_individuals", "ploidy", "check_pools"}), training]
+        settings = [
+            FORMAT,
+            self.design.pools.tolist(),
+            self.spec.model_dump(exclude={"pool_individuals", "ploidy", "check_pools"}),
+            training,
+        ]
         path = prepared(cache, "counts", settings, lambda scratch: self._stream(scratch, training))
         with open_hdf5(path, FORMAT) as file:
             account, order = Accounting(**json.loads(file["accounting"][()])), file["order"][:]
@@ -86,7 +91,9 @@ class Reads:
             faults = library_faults(PoolDistances(data), pool_of, _described(data.samples, labels))
             data = _summed(data, pool_of)
             labels = [" + ".join(np.array(labels)[pool_of == pool]) for pool in pools]
-            notes.append(f"{summed:,} further libraries were added to the pool of their replicate and generation.")
+            notes.append(
+                f"{summed:,} further libraries were added to the pool of their replicate and generation."
+            )
         faults = faults or find_faults(PoolDistances(data), _described(data.samples, labels))
         if faults and self.spec.check_pools:
             raise PopgenError(

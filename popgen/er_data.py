@@ -47,7 +47,9 @@ class Samples:
     def names(self) -> list[str]:
         """Each sample's replicate and generation, in words."""
         replicates = [*(f"replicate {name}" for name in self.replicates), "founders"]
-        return [f"{replicates[r]}, generation {g}" for r, g in zip(self.replicate, self.generation, strict=True)]
+        return [
+            f"{replicates[r]}, generation {g}" for r, g in zip(self.replicate, self.generation, strict=True)
+        ]
 
     @property
     def treatments(self) -> tuple[str, ...]:

@@ -26,6 +26,10 @@ FOREIGN_STEPS, FOREIGN_DISTANCE = 3.0, 0.05
 STANDARD_ERRORS = 5.0
 #: Libraries of one pool differ this much through their preparation alone.
 LIBRARY_DISTANCE = 0.01
+#: Steps whose cosines are larger than this have a cause in common.
+ALIGNED = 0.15
+#: Drift and sweeps cost as much p(1-p) as the distance that they cover; this share of it clears a pool.
+LOSS_SHARE = 0.3
 MOST_FAULTS = 5
 
 
@@ -115,7 +119,7 @@ class Pedigree:
         pairs = self.used[np.argwhere(np.triu(same[np.ix_(self.used, self.used)], 1))]
         if not len(pairs):
             return None
-        listed = "; ".join(f"{self.names[a]} and {self.names[b]}" for a, b in pairs[:10])
+        listed = "; ".join(f"{self.names[a]} and {self.names[b]}" for a, b in pairs[:MOST_FAULTS])
         return PoolFault(tuple(np.unique(pairs[:, 1])), f"These hold copies of the same reads: {listed}.")
 
     def flipped(self) -> PoolFault | None:
@@ -125,7 +129,8 @@ class Pedigree:
             closer = back.min() < FLIP_SHARE * now.min() and np.median(back) < np.median(now)
             if closer and self._beyond(pool, others[now.argmin()], FOREIGN_DISTANCE):
                 return PoolFault(
-                    (pool,), f"The alleles of {self.names[pool]} seem flipped: it has 1 - p where others have p."
+                    (pool,),
+                    f"The alleles of {self.names[pool]} seem flipped: it has 1 - p where others have p.",
                 )
         return None
 
@@ -172,7 +177,7 @@ class Pedigree:
                 if self.distance[members[1], pool] < self.distance[members[1], self.founder]:
                     return self._other_founders(members, self.founder)
         # An undersized sample of the right founders has lost as much heterozygosity as it has moved.
-        if abs(self.between.loss[self.founder, pool]) > self.distance[pool, self.founder] / 2:
+        if abs(self.between.loss[self.founder, pool]) > LOSS_SHARE * self.distance[pool, self.founder]:
             return None
         return self._foreign(pool, self.founder)
 
@@ -180,7 +185,10 @@ class Pedigree:
         """A pool or replicate that is far from all others, without the loss of heterozygosity of a sweep."""
         generation, between = self.samples.generation, self.between
         # Where variation arises by mutation, every replicate gains alleles of its own.
-        if not len(self.later) or between.diversity[self.founder] < np.median(between.diversity[self.later]) / 2:
+        if (
+            not len(self.later)
+            or between.diversity[self.founder] < np.median(between.diversity[self.later]) / 2
+        ):
             return None
         for members in [*self.used[::-1, None], *(m for m in self.replicates if len(m) > 1)]:
             pool, others = members[0], np.setdiff1d(self.used, members)
@@ -188,14 +196,26 @@ class Pedigree:
                 kin, lost = self.parent[pool], between.loss[self.parent[pool], pool]
             else:
                 kin = self.later[self.distance[pool, self.later].argmin()]
-                lost = between.loss[pool, kin]
-            if len(others) < 2 or kin in members or lost > self.distance[pool, kin] / 2:
+                lost = abs(between.loss[pool, kin])
+                if self._continues(pool, kin):
+                    continue
+            if len(others) < 2 or kin in members or lost > LOSS_SHARE * self.distance[pool, kin]:
                 continue
             nearest = others[self.distance[pool, others].argmin()]
             step = self._step(abs(generation[pool] - generation[kin]), members)
             if self._beyond(pool, nearest, max(FOREIGN_STEPS * step, FOREIGN_DISTANCE)):
-                return self._other_founders(members, nearest) if len(members) > 1 else self._foreign(pool, nearest)
+                return (
+                    self._other_founders(members, nearest)
+                    if len(members) > 1
+                    else self._foreign(pool, nearest)
+                )
         return None
+
+    def _continues(self, start: int, end: int) -> bool:
+        """Whether other steps follow the line between two pools, as when all replicates share a sweep."""
+        child = self.later[~np.isin(self.parent[self.later], [start, end]) & (self.later != end)]
+        cosines = _cosines(self.between.observed, np.r_[end, child], np.r_[start, self.parent[child]])
+        return bool(len(child) and np.sqrt(np.mean(cosines[0, 1:] ** 2)) > ALIGNED)
 
     def _foreign(self, pool: int, nearest: int) -> PoolFault:
         return PoolFault(
@@ -224,18 +244,26 @@ def _own_branches(distance: np.ndarray, neighbours: int = 20) -> np.ndarray:
 
 
 def _alignment(observed: np.ndarray, child: np.ndarray, parent: np.ndarray) -> float:
-    """The root mean square cosine between steps that share no pool.
+    """The root mean square cosine between steps that share no pool, weighted by their lengths.
 
     It is near 0 for many unlinked SNPs under drift. Linkage, few SNPs and selection raise it, and with it
-    the chance that a wrong order of pools looks right.
+    the chance that a wrong order of pools looks right. It is inflated as the steps come to lie in a
+    plane, where paths cross freely.
     """
     apart = (child[:, None] != parent) & (parent[:, None] != child) & (parent[:, None] != parent)
     if apart.sum() < 6:
         return np.inf
+    weights = np.outer(observed[child, parent], observed[child, parent])[apart] + 1e-12
+    square = np.average(_cosines(observed, child, parent)[apart] ** 2, weights=weights)
+    return float(np.sqrt(square) / max(1 - 2 * square, 1e-9))
+
+
+def _cosines(observed: np.ndarray, child: np.ndarray, parent: np.ndarray) -> np.ndarray:
+    """Between every two of the steps from `parent` to `child`."""
     across = observed[np.ix_(child, parent)]
     products = (across + across.T - observed[np.ix_(child, child)] - observed[np.ix_(parent, parent)]) / 2
     lengths = np.sqrt(np.maximum(across.diagonal(), 1e-12))
-    return float(np.sqrt(np.mean((products / np.outer(lengths, lengths))[apart] ** 2)))
+    return products / np.outer(lengths, lengths)
 
 
 def _comparable(between: PoolDistances) -> np.ndarray:

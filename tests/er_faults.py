@@ -32,7 +32,9 @@ def populations(seed):
     for chromosome in range(CHROMOSOMES):
         settings = {"random_seed": 1 + seed * CHROMOSOMES + chromosome}
         sizes = {0: HAPLOTYPES // 2, 1: HAPLOTYPES // 2}
-        trees = msprime.sim_ancestry(sizes, demography=history, sequence_length=1e4, recombination_rate=2e-6, **settings)
+        trees = msprime.sim_ancestry(
+            sizes, demography=history, sequence_length=1e4, recombination_rate=2e-6, **settings
+        )
         matrix = msprime.sim_mutations(trees, 8e-6, model="binary", **settings).genotype_matrix()
         parts.append(matrix[abs(matrix.mean(1) - 0.5) < 0.45][:600])
     return np.split(np.vstack(parts).astype(np.float32), 2, axis=1)
@@ -55,7 +57,9 @@ def evolve(rng, founders, effects, times, clonal):
     return np.clip(np.stack(found, 1), 0, 1)
 
 
-def experiment(seed, lines=False, clonal=False, s=0.05, opposed=False, replicates=None, snps=None, noisy=False):
+def experiment(
+    seed, lines=False, clonal=False, s=0.05, opposed=False, replicates=None, snps=None, noisy=False
+):
     """A clean experiment, and the reads of one more replicate from the other population."""
     rng = np.random.default_rng(seed)
     home, abroad = populations(seed // 1000)
@@ -78,10 +82,14 @@ def experiment(seed, lines=False, clonal=False, s=0.05, opposed=False, replicate
     keep = np.ones(len(replicate), bool)
     if rng.random() < 0.5:
         replicate[0], keep[1:replicates] = FOUNDERS, False
-    samples = Samples(tuple(map(str, range(1, replicates + 1))), replicate, generation, np.full(len(keep), 200.0))
+    samples = Samples(
+        tuple(map(str, range(1, replicates + 1))), replicate, generation, np.full(len(keep), 200.0)
+    )
     reads = [values[..., :-1].reshape(len(true), -1).astype("u2") for values in (counts, depth)]
     alleles = np.tile(np.array([2, 1], np.uint8), (len(true), 1))
-    data = Experiment(("chr",), np.zeros(len(true), np.int32), np.arange(1, len(true) + 1), alleles, *reads, samples)
+    data = Experiment(
+        ("chr",), np.zeros(len(true), np.int32), np.arange(1, len(true) + 1), alleles, *reads, samples
+    )
     return data.of_samples(keep), (counts[..., -1], depth[..., -1])
 
 
@@ -117,5 +125,7 @@ def rates(kind, seeds):
         for fault in FAULTS:
             faulty, pools = plant(fault, data, foreign, seed)
             first = faults_of(faulty)[:1]
-            found[fault].append(any(set(f.pools) == pools or all(f"<{p}>" in f.message for p in pools) for f in first))
+            found[fault].append(
+                any(set(f.pools) == pools or all(f"<{p}>" in f.message for p in pools) for f in first)
+            )
     return {name: float(np.mean(values)) for name, values in found.items()}

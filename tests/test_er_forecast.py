@@ -114,7 +114,7 @@ def test_figures_read_run_folders(name, study):
 def test_held_out_generations_change_nothing_but_the_scores(method, tmp_path, no_report):
     data, results = unlinked(1, snps=150)[0], []
     for name in ("one", "two"):
-        section = as_files(tmp_path / name, data)
+        section = as_files(tmp_path / name, data) | {"check_pools": False}
         if name == "two":
             rows = [line.split("\t")[:-3] for line in section["sync"].read_text().splitlines()[1:]]
             write_rows(section["sync"], [[*row, *["900:0:0:500:0:0", "0:9:1:0:0:0", "."]] for row in rows])
@@ -190,7 +190,8 @@ def test_an_ne_on_its_bound_is_flagged(tmp_path):
     data.counts[:], data.depth[:] = data.counts[:, :1], data.depth[:, :1]
     data.depth[:, 1:3] += np.array([1, 2], "u2")
     result = popgen.forecast(
-        {"data": as_files(tmp_path, data), "ld": {"focal_snps": 0}}, out=tmp_path / "run"
+        {"data": as_files(tmp_path, data) | {"check_pools": False}, "ld": {"focal_snps": 0}},
+        out=tmp_path / "run",
     )
     assert "estimate" in result["state_space"]["ne"]["on_bound"] and result["pool_seq"]["ne_on_bound"]
     assert "bound of the search" in result["summary"][1]
