@@ -13,9 +13,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numba import njit, types
+from numba import extending, njit, types
 from numba.core import caching
-from numba.extending import intrinsic
 
 from .provenance import PACKAGE, code_digest
 
@@ -59,15 +58,15 @@ EVEN_BITS = np.uint64(0x5555555555555555)
 bare_njit: Any = functools.partial(njit, cache=True, nogil=True, _nrt=False)  # type: ignore[call-overload]
 #: For their small steps, which are compiled as part of the caller.
 inlined: Any = njit(_nrt=False, error_model="numpy", forceinline=True)  # type: ignore[call-overload]
-_intrinsic: Any = intrinsic
+intrinsic: Any = extending.intrinsic
 
 
-@_intrinsic
+@intrinsic
 def popcount(_context: Any, _word: Any) -> Any:
     return types.int64(types.uint64), lambda _c, builder, _s, args: builder.ctpop(args[0])
 
 
-@_intrinsic
+@intrinsic
 def lowest_bit(_context: Any, _word: Any) -> Any:
     """The index of the lowest set bit."""
 

@@ -9,7 +9,7 @@ from numba import njit
 
 from .compiled import EVEN_BITS, ONE, popcount, population_bits
 from .compute import thread_map
-from .gan_network import sharp_architecture
+from .gan_network import scaled_architecture
 from .gan_training import Training, new_discriminator
 from .gan_windows import WindowSource, cut, join, split
 from .sim_generator import Generator, Layout, Scenario
@@ -288,7 +288,7 @@ class Learned:
     ) -> None:
         self._batch = 2 * training.settings.batch
         self._source = WindowSource(generator, training.snps, np.ones(generator.layout.blocks, bool))
-        architecture = sharp_architecture(generator.layout, training.snps, outputs=len(names))
+        architecture = scaled_architecture(generator.layout, training.snps, outputs=len(names))
         self.network = new_discriminator(architecture, training.settings, training.device, rng)
         self.features = [
             _ratio(f"network's score for {name}", "windows", "learned", f"learned {name}", (0,))

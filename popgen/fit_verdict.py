@@ -14,7 +14,7 @@ from scipy import stats
 from .fit_families import Feature
 from .fit_problem import Problem, Recombination
 from .fit_scorecard import Prediction, Residuals
-from .gan_network import Discriminator, sharp_architecture
+from .gan_network import Discriminator, scaled_architecture
 from .gan_training import Accuracy, Training, held_out_accuracy, new_discriminator, train
 from .gan_windows import WindowSource
 from .sim_generator import Generator, Scenario
@@ -170,7 +170,7 @@ def discriminate(
     """Train a new network against `scenario` on some blocks, and score it on the others."""
     held_out = generator.layout.held_out(_HELD_OUT)
     seen, unseen = (WindowSource(generator, training.snps, blocks) for blocks in (~held_out, held_out))
-    architecture = sharp_architecture(generator.layout, training.snps)
+    architecture = scaled_architecture(generator.layout, training.snps)
     network = new_discriminator(architecture, training.settings, training.device, rng)
     train(network, seen, scenario, batches, training.settings.batch, rng)
     return held_out_accuracy(network, unseen, scenario, training.windows, rng), network

@@ -1,4 +1,9 @@
-"""The paper's Algorithm 1: simulated annealing of the generator against the discriminator."""
+"""The paper's Algorithm 1: simulated annealing of the generator against the discriminator.
+
+Unless `anneal.as_published` is set, it departs from the paper in four ways: the network is scaled, proposals
+are made on each parameter's own scale, the current point is scored afresh in every iteration, and runs are
+selected by their summary statistics.
+"""
 
 import logging
 import time
@@ -10,8 +15,9 @@ import numpy as np
 
 from .compute import thread_map, track
 from .errors import PopgenError
-from .gan_network import Architecture, published_architecture
+from .gan_network import Architecture, published_architecture, scaled_architecture
 from .gan_spec import Anneal, published_iterations
+from .gan_statistics import distance
 from .gan_training import Training, generator_loss, new_discriminator, scores, train
 from .gan_windows import Windows, WindowSource, join, split
 from .runs import Run
@@ -27,6 +33,8 @@ _STEPS_IN_RANGE = 15
 _DRAWS_FOR_A_VALID_START = 1000
 #: An estimate this close to an end of its range, as a share of the range, sits on the bound.
 _NEAR_BOUND = 0.01
+#: Times the windows behind an accuracy. By default, chance alone then gives a distance of about 0.05.
+_WINDOWS_FOR_DISTANCE = 4
 #: A run is degenerate if its discriminator gives this share of windows one class.
 DEGENERATE_SHARE = 0.99
 #: A run that accepts a smaller share of its iterations has stalled.
@@ -71,7 +79,13 @@ class Annealer:
         self.seen, self.unseen = (
             WindowSource(generator, training.snps, blocks) for blocks in (~held_out, held_out)
         )
-        architecture = published_architecture(generator.layout, training.snps, training.settings.pooling)
+        shape = published_architecture if schedule.as_published else scaled_architecture
+        architecture = shape(generator.layout, training.snps, training.settings.pooling)
+        #: The parameters, on the scales on which they are drawn.
+        self.free = {
+            name: one.model_copy(update={"scale": "linear"}) if schedule.as_published else one
+            for name, one in space.free.items()
+        }
         self.network = new_discriminator(architecture, training.settings, training.device, rng)
         self.iterations = schedule.iterations_for(len(generator.samples))
         self.chain = Chain()
@@ -109,7 +123,7 @@ class Annealer:
     def pretrain(self, rng: np.random.Generator) -> None:
         """Train against one random parameter set. Annealing starts from the set told apart best."""
         for _ in range(_DRAWS_FOR_A_VALID_START):
-            free = {name: float(rng.uniform(*p.range)) for name, p in self.space.free.items()}
+            free = {name: float(one.from_unit(rng.random())) for name, one in self.free.items()}
             if np.isfinite(self._losses([free], rng)[0]):
                 break
         else:
@@ -122,11 +136,11 @@ class Annealer:
         self.chain.current, self.chain.loss = free, float(self._losses([free], rng)[0])
 
     def _proposal(self, name: str, temperature: float, rng: np.random.Generator) -> dict[str, float]:
-        low, high = self.space.free[name].range
+        parameter = self.free[name]
         while True:
-            value = float(rng.normal(self.chain.current[name], (high - low) / _STEPS_IN_RANGE * temperature))
-            if low < value < high:
-                return self.chain.current | {name: value}
+            unit = rng.normal(parameter.to_unit(self.chain.current[name]), temperature / _STEPS_IN_RANGE)
+            if 0 < unit < 1:
+                return self.chain.current | {name: float(parameter.from_unit(unit))}
 
     def iterate(self, rng: np.random.Generator) -> None:
         chain, settings = self.chain, self.schedule
@@ -136,12 +150,15 @@ class Annealer:
             for name in self.space.free
             for _ in range(settings.proposals)
         ]
-        losses = self._losses(candidates, rng)
-        best = float(losses.min())
+        if settings.as_published:
+            losses = self._losses(candidates, rng)
+        else:
+            *losses, chain.loss = self._losses([*candidates, chain.current], rng).tolist()
+        best = float(min(losses))
         accepted = best <= chain.loss or bool(rng.random() < chain.loss / best * temperature)
         trained = {}
         if accepted:
-            chain.current, chain.loss = candidates[losses.argmin()], best
+            chain.current, chain.loss = candidates[np.argmin(losses)], best
             trained = self._train(chain.current, settings.batches, rng)
         chain.trace.append(
             {"accepted": accepted, "generator_loss": chain.loss, "parameters": chain.current} | trained
@@ -159,8 +176,14 @@ class Annealer:
         )
         accuracy = {key: value for key, value in scores(*seen).items() if key != "loss"}
         called_real = (np.concatenate(seen) >= 0).mean()
+        layout, many = self.generator.layout, _WINDOWS_FOR_DISTANCE * count
+        whole = WindowSource(self.generator, self.training.snps, np.ones(layout.blocks, bool))
+        # All runs on a genome meet the same real windows, so that the choice of those cannot rank them.
+        real = whole.real(many, np.random.default_rng(0))[0]
         return {
             "parameters": self.chain.current,
+            "as_published": self.schedule.as_published,
+            "distance": distance(real, whole.simulated(scenario, many, rng), layout.genome),
             "accuracy": accuracy | {"held_out": scores(*unseen)["overall"]},
             "degenerate": bool(max(called_real, 1 - called_real) >= DEGENERATE_SHARE),
             "pretrained": self.chain.pretrained,
@@ -169,16 +192,20 @@ class Annealer:
 
 
 def stalled(outcome: dict[str, Any]) -> bool:
-    """Algorithm 1 compares proposals with the loss at the last acceptance, from before the discriminator
-    trained again. A step that fools it completely leaves a loss that nothing beats."""
+    """As published, Algorithm 1 compares proposals with the loss at the last acceptance, from before the
+    discriminator trained again. A step that fools it completely leaves a loss that nothing beats."""
     return sum(step["accepted"] for step in outcome["trace"]) < STALLED_BELOW * len(outcome["trace"])
 
 
 def select(outcomes: Sequence[dict[str, Any]]) -> int:
-    """The paper's choice: of the runs that are not degenerate, the lowest accuracy on simulated windows."""
-    return min(
-        range(len(outcomes)), key=lambda i: (outcomes[i]["degenerate"], outcomes[i]["accuracy"]["simulated"])
-    )
+    """Of the runs that are not degenerate, the one whose statistics lie nearest to the data's. The paper
+    takes the lowest accuracy on simulated windows, which a discriminator that has learned little also
+    gives."""
+    ranks = [
+        (one["degenerate"], one["accuracy"]["simulated"] if one["as_published"] else one["distance"])
+        for one in outcomes
+    ]
+    return ranks.index(min(ranks))
 
 
 def _one_run(run: Run, annealer: Annealer, index: int) -> dict[str, Any]:

@@ -57,18 +57,19 @@ class Architecture:
 
 
 def published_architecture(layout: Layout, snps: int, pooling: str) -> Architecture:
-    """The paper's scaling: distances over the region's 50 kb, so that the network learns density slowly."""
+    """The paper's scaling. Sums over 198 rows make the first steps so large that most dense units die, and
+    distances over the region's 50 kb are too small to learn from."""
     genome = layout.genome
     return Architecture(
         tuple(genome.populations.values()), genome.phased, snps, region_bases(layout, snps), pooling
     )
 
 
-def sharp_architecture(layout: Layout, snps: int, outputs: int = 1) -> Architecture:
-    """The same layers with inputs and pooled values near 1, for a network that should learn all it can."""
-    genome = layout.genome
+def scaled_architecture(layout: Layout, snps: int, pooling: str = "sum", outputs: int = 1) -> Architecture:
+    """The same network up to two fixed factors, which bring its inputs and pooled values near 1."""
+    genome, scaled = layout.genome, "mean" if pooling == "sum" else pooling
     return Architecture(
-        tuple(genome.populations.values()), genome.phased, snps, layout.spacing, "mean", outputs
+        tuple(genome.populations.values()), genome.phased, snps, layout.spacing, scaled, outputs
     )
 
 

@@ -16,6 +16,7 @@ from numba import njit
 
 from .compiled import ONE, bare_njit, lowest_bit, uniform
 from .compute import thread_map
+from .gan_matmul import product
 from .gan_network import FILTERS_1, FILTERS_2, HIDDEN, TAPS, Architecture
 from .gan_spec import NetworkSettings
 from .gan_windows import Windows
@@ -292,7 +293,8 @@ def _first_layer_back(
 def _dense(
     x: np.ndarray, kernel: np.ndarray, bias: np.ndarray, dropout: bool, state: np.ndarray
 ) -> np.ndarray:
-    out = np.dot(x, kernel)
+    out = np.empty((len(x), HIDDEN), np.float32)
+    product(x, kernel, out, False)
     for w in range(len(out)):
         for f in range(HIDDEN):
             out[w, f] = max(out[w, f] + bias[f], _ZERO)
@@ -347,7 +349,7 @@ def _pass(
         _first_layer(layers, table, short[a:b], gaps[w], shared, first[a:b], first_side[a:b])
         for k in range(TAPS):
             low, high = tap_rows[w, k]
-            np.dot(first[a + low : a + high], layers.conv2[k], taps[k, low:high])
+            product(first[a + low : a + high], layers.conv2[k], taps[k, low:high], False)
         _second_layer(
             layers.bias2, taps, long[c:d], counts[c:d], use_max, second[c:d], second_side[c:d], pooled[w]
         )
@@ -368,8 +370,7 @@ def _pass(
     slopes.conv1[:], slopes.bias1[:], slopes.conv2[:], slopes.bias2[:] = 0, 0, 0, 0
     d_table, sides = np.zeros_like(table), np.empty((2, FILTERS_2), np.float32)
     d_first = np.empty((taps.shape[1], FILTERS_1), np.float32)
-    d_part = np.empty_like(d_first)
-    conv2_back, product = np.ascontiguousarray(layers.conv2.transpose(0, 2, 1)), np.empty_like(layers.conv2)
+    conv2_back = np.ascontiguousarray(layers.conv2.transpose(0, 2, 1))
     for w in range(windows):
         a, b, c, d = short_start[w], short_start[w + 1], long_start[w], long_start[w + 1]
         for k in range(TAPS):
@@ -382,10 +383,8 @@ def _pass(
         )  # fmt: skip
         for k in range(TAPS):
             low, high = tap_rows[w, k]
-            np.dot(first[a + low : a + high].T, taps[k, low:high], product[k])
-            np.dot(taps[k, low:high], conv2_back[k], d_part[low:high])
-            _add(d_first[low:high].reshape(-1), d_part[low:high].reshape(-1))
-        _add(slopes.conv2.reshape(-1), product.reshape(-1))
+            product(first[a + low : a + high].T, taps[k, low:high], slopes.conv2[k], True)
+            product(taps[k, low:high], conv2_back[k], d_first[low:high], True)
         _first_layer_back(short[a:b], gaps[w], first[a:b], first_side[a:b], d_first, shared, d_table, slopes)
     for code in codes:
         for k in range(TAPS):

@@ -12,8 +12,10 @@ def published_iterations(populations: int) -> int:
 
 
 class Anneal(Section):
-    """The paper's simulated annealing. Defaults are the published values, but for `runs`."""
+    """The paper's simulated annealing. The schedule is the published one, but for `runs`."""
 
+    as_published: bool = False
+    """Keep the paper's scaling, proposals, acceptance and selection, under which runs can die or stall."""
     iterations: int | None = Field(default=None, ge=1, le=100_000)
     """Default: 300, or 500 with three or more populations."""
     runs: int = Field(default=1, ge=1, le=100)

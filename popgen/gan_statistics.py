@@ -14,11 +14,14 @@ import numpy as np
 from .compiled import population_bits, unpack
 from .compute import thread_map
 from .gan_windows import Windows, WindowSource, region_bases, split
+from .genome_store import Genome
 from .sim_generator import Generator, Scenario
 from .sim_regions import Regions
 
 FORMAT = "popgen-statistics/1"
 SFS_ENTRIES, LD_BINS = 10, 15
+#: A combination of statistics with this share of the largest variance is constant, but for rounding.
+_EMPTY_VARIANCE = 1e-9
 
 
 def allele_counts(alleles: np.ndarray, sizes: list[int]) -> np.ndarray:
@@ -101,6 +104,24 @@ def window_statistics(
             }
         )
     return found
+
+
+def distance(real: Windows, simulated: Windows, genome: Genome) -> float:
+    """Mahalanobis distance between the mean statistics of real and simulated windows, in units of their
+    spread among windows. Unlike a discriminator, it has nothing with which to learn a small genome by
+    heart."""
+    sizes, sides = list(genome.populations.values()), []
+    for windows in (real, simulated):
+        found = window_statistics(windows, sizes, genome.phased, LD_BINS)
+        fst = [
+            np.nan_to_num(hudson_fst(found[p]["counts"], found[q]["counts"], sizes[p], sizes[q]))
+            for p, q in itertools.combinations(range(len(sizes)), 2)
+        ]
+        own = [one[name] for one in found for name in ("sfs", "pi", "haplotypes")]
+        sides.append(np.column_stack([np.log1p(windows.gaps.sum(axis=1)), *own, *fst]))
+    gap = sides[0].mean(axis=0) - sides[1].mean(axis=0)
+    spread = (np.cov(sides[0].T) + np.cov(sides[1].T)) / 2
+    return float(np.sqrt(gap @ np.linalg.pinv(spread, _EMPTY_VARIANCE, hermitian=True) @ gap))
 
 
 def _histograms(real: np.ndarray, simulated: np.ndarray, *, whole: bool = False) -> dict[str, Any] | None:

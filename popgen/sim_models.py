@@ -102,6 +102,7 @@ _NUMERIC_KEYS = {
     "rate": "per generation",
     "generation_time": "",
 }
+_POWERS = {"linear": 1, "sqrt": 0.5, "square": 2}
 
 
 class ImpossibleHistory(PopgenError):
@@ -132,9 +133,16 @@ class Parameter(Section):
         if self.scale == "log":
             value = low * (high / low) ** unit
         else:
-            power = {"linear": 1, "sqrt": 0.5, "square": 2}[self.scale]
+            power = _POWERS[self.scale]
             value = (low**power + unit * (high**power - low**power)) ** (1 / power)
         return np.clip(value, low, high)
+
+    def to_unit(self, value: float) -> float:
+        """The inverse of `from_unit`."""
+        low, high, at = (
+            math.log(x) if self.scale == "log" else x ** _POWERS[self.scale] for x in (*self.range, value)
+        )
+        return (at - low) / (high - low)
 
     @property
     def usual(self) -> float:

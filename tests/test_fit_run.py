@@ -15,7 +15,7 @@ import popgen
 from popgen import fit_steps, gan_anneal
 from popgen.fit_estimator import estimates_from
 from popgen.fit_summary import estimate_lines
-from popgen.gan_anneal import Annealer, select
+from popgen.gan_anneal import Annealer, select, stalled
 from popgen.runs import Run
 from popgen.sim_models import Parameter, Space
 
@@ -170,11 +170,45 @@ def test_annealing_moves_one_parameter_at_a_time_toward_the_truth(tmp_path):
     assert path[-1, 0] > 4000
 
 
-def test_selection_drops_degenerate_runs():
+@pytest.mark.parametrize(("as_published", "chosen"), [(True, 2), (False, 1)])
+def test_selection_drops_degenerate_runs(as_published, chosen):
     runs = [
-        {"degenerate": d, "accuracy": {"simulated": a}} for d, a in [(True, 0.0), (False, 0.7), (False, 0.6)]
+        {
+            "degenerate": dead,
+            "accuracy": {"simulated": accuracy},
+            "distance": far,
+            "as_published": as_published,
+        }
+        for dead, accuracy, far in [(True, 0.0, 0.1), (False, 0.7, 0.2), (False, 0.6, 0.3)]
     ]
-    assert select(runs) == 2
+    assert select(runs) == chosen
+
+
+def test_a_run_near_the_truth_is_selected_whatever_the_discriminators_learned(tmp_path):
+    spec, setup = study(tmp_path, "const", [16], 2e6, {"Ne": 12000}, method="anneal", infer=["Ne"])
+    rng, outcomes = np.random.default_rng(0), []
+    for size, batches in [(7000, 0), (12000, 300)]:
+        annealer = Annealer(
+            spec.anneal, training_of(spec)._replace(windows=500), setup.generator, setup.space, rng
+        )
+        if batches:
+            annealer._train({"Ne": size}, batches, rng)
+        annealer.start({"Ne": size}, rng)
+        outcomes.append(annealer.outcome(rng))
+    assert outcomes[0]["distance"] > 3 * outcomes[1]["distance"]
+
+
+@pytest.mark.parametrize("as_published", [True, False])
+def test_only_the_published_form_stalls_behind_a_stale_loss(tmp_path, as_published):
+    schedule = {"iterations": 5, "batches": 1, "as_published": as_published}
+    spec, setup = study(tmp_path, "const", [16], 2e6, method="anneal", anneal=schedule)
+    rng = np.random.default_rng(0)
+    annealer = Annealer(spec.anneal, training_of(spec), setup.generator, setup.space, rng)
+    annealer.start({name: one.usual for name, one in setup.space.free.items()}, rng)
+    annealer.chain.loss = 1e-9
+    for _ in range(5):
+        annealer.iterate(rng)
+    assert stalled({"trace": annealer.chain.trace}) == as_published
 
 
 @pytest.fixture(scope="module")

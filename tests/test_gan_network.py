@@ -5,6 +5,7 @@ import pytest
 from genomes import source_of, study
 
 from popgen.compiled import EVEN_BITS, ONE, pack, unpack
+from popgen.gan_matmul import product
 from popgen.gan_network import Architecture
 from popgen.gan_numba import CompiledDiscriminator
 from popgen.gan_spec import NetworkSettings
@@ -148,3 +149,15 @@ def test_a_checkpoint_of_one_engine_resumes_on_the_other():
         np.testing.assert_allclose(resumed.logits(windows), trained.logits(windows), atol=1e-4)
         assert resumed.state()["steps"] == steps
         assert resumed.state()["moments"][0].min() < 0 <= resumed.state()["moments"][1].min()
+
+
+@pytest.mark.parametrize("rows", [0, 1, 4, 7, 77])
+def test_small_products_equal_numpys(rows):
+    rng = np.random.default_rng(rows)
+    a, b = rng.standard_normal((rows, 32), np.float32), rng.standard_normal((32, 64), np.float32)
+    out, gram = np.full((rows + 1, 64), np.nan, np.float32), b.copy()
+    product(a, b, out[:rows], False)
+    product(a.T, out[:rows], gram, True)
+    np.testing.assert_allclose(out[:rows], a @ b, atol=1e-4)
+    np.testing.assert_allclose(gram, b + a.T @ a @ b, atol=1e-3)
+    assert np.isnan(out[rows]).all()

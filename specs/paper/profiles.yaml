@@ -25,17 +25,8 @@ reference:
   stand_in_bases: 1e7
   rules:
     "*": {seeds: 1, seconds: 40}
-    "*.anneal": *short
-    "const-*.anneal": *one-parameter
-    # One run each, and the next seed wherever a run was degenerate or stalled.
-    "exp-yri.anneal": {seeds: 2}
-    "const-ceu.anneal": {seeds: 3}
-    "exp-ceu.anneal": {seeds: 2}
-    "im-mut.anneal": {seeds: 2}
-    "im.anneal":
-      seeds: 3
-      seconds: 950
-      set: {anneal: null}
+    "*.anneal": {seconds: 600}
+    "im.anneal": {seeds: 3}
     "im.match": {seeds: 5, seconds: 60}
     "*.wright-fisher": *wright-fisher
     "*.state-space": *state-space
