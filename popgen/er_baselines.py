@@ -16,6 +16,11 @@ PLATEAU = 0.01
 CURVATURE_P_VALUE = 0.1
 
 
+def diploid_generations(data: Experiment) -> int:
+    """With the same s and Ne, haploids change in one generation as diploids do in two."""
+    return 2 // data.ploidy
+
+
 def estimate_ne(data: Experiment, census: float | None) -> np.ndarray:
     """Each replicate's Ne from its first and last samples: plan I given a census size, else plan II.
 
@@ -23,7 +28,7 @@ def estimate_ne(data: Experiment, census: float | None) -> np.ndarray:
     It is NaN for a replicate with one time point, and negative where noise explains all the change.
     """
     samples, estimates = data.samples, []
-    by_census = 1 / census if census else 0.0
+    by_census = 2 / (data.ploidy * census) if census else 0.0
     for replicate in range(len(samples.replicates)):
         own = np.flatnonzero(samples.replicate == replicate)
         if not len(own) or samples.time[own[0]] > 0:
@@ -41,7 +46,7 @@ def estimate_ne(data: Experiment, census: float | None) -> np.ndarray:
             scale += np.sum(weight * (1 - last))
         span = np.ptp(samples.generation[ends])
         known = span and scale and change and change < scale
-        estimates.append(-span / (2 * np.log1p(-change / scale)) if known else np.nan)
+        estimates.append(-span / (data.ploidy * np.log1p(-change / scale)) if known else np.nan)
     return np.array(estimates)
 
 
@@ -69,7 +74,7 @@ def estimate_s(data: Experiment, estimator: str = "linear") -> np.ndarray:
 
 def _estimate_s(data: Experiment, estimator: str) -> np.ndarray:
     path = consensus(data.frequencies())
-    times = (data.samples.times - data.samples.times[0]).astype(float)
+    times = (data.samples.times - data.samples.times[0]) * float(diploid_generations(data))
     steps = np.abs(np.diff(path, axis=1))
     moving = ~(steps < PLATEAU * np.nan_to_num(steps).max(1, keepdims=True))
     used = (path > 0) & (path < 1)
@@ -121,14 +126,17 @@ class WrightFisher(Forecaster):
     def forecast(self, rows: slice) -> Frequencies:
         part = self.data[rows]
         start, time = last_seen(part)
-        ne = self.ne[part.contig]
-        return Frequencies(*_carry_on(start, part.samples.times[time], self.s[rows], ne, self.generations))
+        ne, scale = self.ne[part.contig], diploid_generations(part)
+        return Frequencies(
+            *carry_on(start, scale * part.samples.times[time], self.s[rows], ne, scale * self.generations)
+        )
 
 
 @numba.njit(cache=True, nogil=True)
-def _carry_on(
+def carry_on(
     start: np.ndarray, since: np.ndarray, s: np.ndarray, ne: np.ndarray, generations: np.ndarray
 ) -> np.ndarray:
+    """The mean and standard deviation, (2, SNP, replicate, generation), of diploids under a known s."""
     moments = np.empty((2, start.shape[0], start.shape[1], len(generations)))
     for snp in range(start.shape[0]):
         for replicate in range(start.shape[1]):
@@ -159,3 +167,13 @@ class NoChange(Forecaster):
         precision = np.maximum(np.take_along_axis(precision, time[..., None], 2), 1)
         mean = np.repeat(mean[..., None], len(self.generations), 2)
         return Frequencies(mean, np.sqrt(mean * (1 - mean) / precision))
+
+
+class ReplicatesMean(NoChange):
+    """Every replicate goes to the mean of their last observed frequencies, as uncertain as they differ."""
+
+    def forecast(self, rows: slice) -> Frequencies:
+        own = super().forecast(rows)
+        variance = own.mean.var(1, keepdims=True) + (own.sd**2).mean(1, keepdims=True) / own.sd.shape[1]
+        both = (own.mean.mean(1, keepdims=True), np.sqrt(variance))
+        return Frequencies(*(np.broadcast_to(values, own.mean.shape) for values in both))

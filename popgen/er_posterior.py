@@ -9,8 +9,9 @@ Given the scale, the model is then linear and Gaussian, and the mixture is summe
 
     observed[r, t] = path[t] + own[r, t] + noise
 
-Each replicate's `own` part is a random walk from 0 with steps of variance drift[t]. Kalman filters solve it
-for any value of the shared path at once. An infinite noise variance marks a missing sample.
+Each replicate's `own` part is a random walk from 0 with steps of variance drift[t] * pace[r, t].
+Kalman filters solve it for any value of the shared path at once.
+An infinite noise variance marks a missing sample.
 """
 
 import math
@@ -100,17 +101,22 @@ class Series:
     """(SNP, time): a replicate's p (1 - p)."""
     response: np.ndarray
     """(SNP, interval): the change of frequency for each unit of summed s."""
+    pace: np.ndarray
+    """(replicate + 1, time): each replicate's drift as a multiple of `drift`."""
+    ploidy: int
 
     def __getitem__(self, rows: slice | np.ndarray) -> "Series":
         by_snp = (self.observed, self.noise, self.drift, self.diversity, self.response)
-        return Series(self.times, *(np.ascontiguousarray(values[rows]) for values in by_snp))
+        return Series(
+            self.times, *(np.ascontiguousarray(values[rows]) for values in by_snp), self.pace, self.ploidy
+        )
 
     @cached_property
     def _evidence(self) -> tuple[np.ndarray, np.ndarray]:
-        return evidence(self.observed, self.noise, self.drift)
+        return evidence(self.observed, self.noise, self.drift, self.pace)
 
     @cached_property
-    def _shared_paths(self) -> np.ndarray:
+    def shared_paths(self) -> np.ndarray:
         """(time, knot): a basis of the paths that replicates may share without that counting as drift.
 
         A path bends only where two replicates were sampled together. A lone replicate's path is flat.
@@ -123,7 +129,7 @@ class Series:
 
     def log_likelihood_of_drift(self) -> np.ndarray:
         """With the path that the replicates share integrated out, whatever moved it."""
-        (gram, log_determinant), basis = self._evidence, self._shared_paths
+        (gram, log_determinant), basis = self._evidence, self.shared_paths
         information, score = basis.T @ gram[:, :-1, :-1] @ basis, basis.T @ gram[:, :-1, -1:]
         information = information + 1e-6 * np.eye(information.shape[1])
         explained = (score * np.linalg.solve(information, score)).sum((1, 2))
@@ -148,6 +154,14 @@ class Series:
         spans = np.diff(self.times)
         precision = np.maximum(information @ spans @ spans, 1e-9)
         return score @ spans / precision, precision**-0.5
+
+    def start(self) -> tuple[np.ndarray, np.ndarray]:
+        """The first frequency and its variance: under a constant s if the samples can tell one, else none."""
+        effect, start, variance, *_ = self._selection
+        if np.isfinite(self.noise).any((0, 1)).sum() < 2:
+            return start, variance
+        (s, error), lever = self.constant_s(), effect[:, 0] @ np.diff(self.times)
+        return start + lever * s, variance + (lever * error) ** 2
 
     def _components(self, prior: Prior) -> tuple[np.ndarray, ...]:
         """Directions of selection that are independent in prior and likelihood; their posterior means and
@@ -187,7 +201,7 @@ class Series:
         path = start[:, None] + np.matvec(effect, sums)
         path_covariance = with_path @ effect.swapaxes(1, 2) + start_variance[:, None, None]
         observed, noise = (np.ascontiguousarray(values[:, :-1]) for values in (self.observed, self.noise))
-        state, state_variance, slope = smooth(observed, noise, self.drift, path, path_covariance)
+        state, state_variance, slope = smooth(observed, noise, self.drift, self.pace, path, path_covariance)
 
         past = len(self.times) - 1
         steps = _of_intervals(prior.covariance(np.r_[self.times, future]))
@@ -208,7 +222,7 @@ class Observations:
     """Read counts as frequencies with their sampling variances, ready to be given any Ne."""
 
     def __init__(self, data: Experiment) -> None:
-        samples = data.samples
+        samples, self.ploidy = data.samples, data.ploidy
         self.times = (samples.times - samples.times[0]).astype(float)
         shape = (len(data), len(samples.replicates) + 1, len(self.times))
         precision = 1 / data.sampling_variance()
@@ -234,9 +248,16 @@ class Observations:
         flat = np.abs(rise) < 1e-6
         self._between = np.where(flat, self._diversity[:, 1:], np.diff(pooled) / np.where(flat, 1, rise))
 
-    def series(self, rate: np.ndarray | float, extra_noise: float, head_start: float) -> Series:
-        """The model for a drift rate 1 / (2 Ne), sampling variance beyond pool and reads (over p (1 - p)),
-        and the generations for which the replicates had been apart at the first sample."""
+    def series(
+        self,
+        rate: np.ndarray | float,
+        extra_noise: np.ndarray | float,
+        head_start: float,
+        pace: np.ndarray | None = None,
+    ) -> Series:
+        """The model for a drift rate 1 / (ploidy Ne), sampling variance beyond pool and reads (over p (1 -
+        p); one value, or one for each pool), and the generations that replicates were apart at the first
+        sample."""
         kept = np.exp(-np.reshape(rate, (-1, 1)) * (self.times + head_start))
         # The mean of few replicates has itself lost some of the founders' diversity.
         pooled = 1 - (1 - kept) / (self.observed.shape[1] - 1)
@@ -245,12 +266,17 @@ class Observations:
         drift = np.column_stack([self._diversity[:, 0], between]) * -np.diff(kept, prepend=1)
         with np.errstate(divide="ignore"):
             noise = diversity[:, None] * (1 / self.precision + extra_noise)
-        response = between * (kept[:, 1:] + kept[:, :-1]) / 4
-        return Series(self.times, self.observed, noise, drift, diversity, response)
+        # The founders' error must not shrink its own variance by carrying the frequency toward 0 or 1.
+        noise[:, -1, 0] *= diversity[:, :2].max(1) / diversity[:, 0]
+        response = between * (kept[:, 1:] + kept[:, :-1]) / (2 * self.ploidy)
+        pace = np.ones(noise.shape[1:]) if pace is None else pace
+        return Series(self.times, self.observed, noise, drift, diversity, response, pace, self.ploidy)
 
 
 @numba.njit(cache=True, nogil=True, fastmath={"contract", "reassoc"})
-def evidence(observed: np.ndarray, noise: np.ndarray, drift: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def evidence(
+    observed: np.ndarray, noise: np.ndarray, drift: np.ndarray, pace: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """Kalman filter: G, (SNP, time + 1, time + 1), and d; -2 log L = x G x + d, for x = (path, -1)."""
     snps, replicates, times = observed.shape
     gram, log_determinant = np.zeros((snps, times + 1, times + 1)), np.zeros(snps)
@@ -261,7 +287,7 @@ def evidence(observed: np.ndarray, noise: np.ndarray, drift: np.ndarray) -> tupl
             state[:] = 0.0
             variance = 0.0
             for time in range(times):
-                variance += drift[snp, time]
+                variance += drift[snp, time] * pace[replicate, time]
                 total = variance + noise[snp, replicate, time]
                 if total == np.inf:
                     continue
@@ -282,7 +308,12 @@ def evidence(observed: np.ndarray, noise: np.ndarray, drift: np.ndarray) -> tupl
 
 @numba.njit(cache=True, nogil=True, fastmath={"contract", "reassoc"})
 def smooth(
-    observed: np.ndarray, noise: np.ndarray, drift: np.ndarray, path: np.ndarray, covariance: np.ndarray
+    observed: np.ndarray,
+    noise: np.ndarray,
+    drift: np.ndarray,
+    pace: np.ndarray,
+    path: np.ndarray,
+    covariance: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Rauch-Tung-Striebel smoother: the mean and variance of path + own, given the path's posterior.
 
@@ -295,7 +326,7 @@ def smooth(
         for replicate in range(replicates):
             current = 0.0
             for time in range(times):
-                current += drift[snp, time]
+                current += drift[snp, time] * pace[replicate, time]
                 gain = current / (current + noise[snp, replicate, time])
                 for i in range(times + 1):
                     state[time, i] = (1 - gain) * state[time - 1, i] if time else 0.0
@@ -304,7 +335,7 @@ def smooth(
                     state[time, times] += gain * observed[snp, replicate, time]
                 current = own_variance[time] = current * (1 - gain)
             for time in range(times - 2, -1, -1):
-                ahead = own_variance[time] + drift[snp, time + 1]
+                ahead = own_variance[time] + drift[snp, time + 1] * pace[replicate, time + 1]
                 gain = own_variance[time] / ahead
                 for i in range(times + 1):
                     state[time, i] += gain * (state[time + 1, i] - state[time, i])

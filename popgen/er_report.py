@@ -75,8 +75,8 @@ def write_report(
         page.heading("Linkage disequilibrium")
         page.figure(
             _linkage(result["ld"], pairs),
-            f"The {result['ld']['pairs']:,} pairs of ld.tsv. Pools show no haplotypes, so these are indirect "
-            "estimates: trust their order and their averages more than any one value.",
+            f"The {result['ld']['pairs']:,} pairs of ld.tsv. Pools show no haplotypes, so these estimates "
+            "are not calibrated, even on average: too low with outbred founders, too high in clones.",
         )
     if "training" in result:
         page.heading("Training")
@@ -167,7 +167,11 @@ def _scores(page: Page, scores: dict[str, Any]) -> None:
             ["", *READ_SCORES.values()],
             (
                 [name, *(f"{scores[kind][key]:.4f}" for key in READ_SCORES)]
-                for name, kind in (("This forecast", "reads"), ("No change", "reads_no_change"))
+                for name, kind in (
+                    ("This forecast", "reads"),
+                    ("No change", "reads_no_change"),
+                    ("The replicates' mean", "reads_replicates_mean"),
+                )
             ),
         )
     if truth := scores.get("truth"):

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import special
 
 from .compute import thread_count, thread_map, track
-from .er_baselines import MAX_NE, NoChange, mean_ne
+from .er_baselines import MAX_NE, NoChange, ReplicatesMean, mean_ne
 from .er_counts import Accounting
 from .er_data import (
     BASES,
@@ -254,6 +254,9 @@ def score(
         "reads_no_change": against_reads(
             held_out[rows], NoChange(training[rows], times).forecast(slice(None))
         ),
+        "reads_replicates_mean": against_reads(
+            held_out[rows], ReplicatesMean(training[rows], times).forecast(slice(None))
+        ),
     }
     if truth and len(rows := np.r_[truth.targets, truth.others]):
         true = truth.frequency(rows)[..., len(training.samples.times) :][..., scored]
@@ -472,8 +475,9 @@ def summary(result: dict[str, Any], spec: ForecastSpec) -> list[str]:
     if ours := scores.get("reads"):
         lines.append(
             f"Held-out reads: mean error {ours['absolute_error']:.4f}, against "
-            f"{scores['reads_no_change']['absolute_error']:.4f} for no change; 90% intervals hold "
-            f"{ours['coverage']:.0%}."
+            f"{scores['reads_no_change']['absolute_error']:.4f} for no change and "
+            f"{scores['reads_replicates_mean']['absolute_error']:.4f} for the replicates' mean; "
+            f"90% intervals hold {ours['coverage']:.0%}."
         )
     if truth := scores.get("truth"):
         parts = [f"{group} {value['estimate']:+.4f}" for group, value in truth["distance"]["mean"].items()]

@@ -62,7 +62,7 @@ def _against_drift(name: str, model: StateSpaceForecaster, fdr: float) -> Select
     regions = find_regions(z, model.data.contig, lambda rows: wandering(model, rows), fdr)
     peaks = np.array([region.peak for region in regions], int)
     responses = _responses(model, peaks, np.sign(z[peaks])) if regions else None
-    return SelectionTest(name, scan.s, scan.minus_log10_p, scan.fdr, regions, scan, responses)
+    return SelectionTest(name, scan.estimate, scan.minus_log10_p, scan.fdr, regions, scan, responses)
 
 
 def _difference(

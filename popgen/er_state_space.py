@@ -6,16 +6,19 @@ through `Neighbours`.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from scipy import optimize, special, stats
 
 from .compute import thread_map, track
-from .er_baselines import MAX_NE, given_ne
-from .er_data import FOUNDERS, Estimator, Experiment, Forecaster, Frequencies, blocks, evenly_spaced
+from .er_baselines import MAX_NE, diploid_generations, given_ne
+from .er_data import FOUNDERS, Estimator, Experiment, Forecaster, Frequencies, Samples, blocks, evenly_spaced
+from .er_exact import exact_s
 from .er_ld import LearnedLd
 from .er_moments import project
+from .er_noise import Pools, learn_pools
 from .er_posterior import STRETCHES, Observations, Posterior, Prior, Series, learn_prior, sums_by_stretch
 from .er_spec import ForecastSpec
 
@@ -29,6 +32,8 @@ COMMON = 0.4
 REFERENCE_COST = 500
 #: Caps on the linear model's spread and correlations, which know no bounds: at 1 a beta is degenerate.
 MAX_SPREAD, MAX_CORRELATION = 0.9, 0.99
+#: The most that `trend_sd` can be.
+MAX_TREND_SD = 1.5
 #: SNPs on each side that may be copied.
 WINDOW = 500
 #: A copy's correlation with its original, and the standard deviation between their starts' logits.
@@ -49,6 +54,12 @@ MAX_AXES, MIN_SIGNAL = 64, 0.08
 RIDGE = 10
 #: Guides are used if their mean gain in validation passes this many standard errors.
 MIN_GAIN_IN_ERRORS = 2
+#: Weights beyond these do not average two estimates: they extrapolate the trial interval, as when clones
+#: take over in it, and wreck the forecast. Guides that need them are not used.
+WEIGHT_RANGE = (-0.6, 1.6)
+#: The Gaussian likelihood fails for an allele that is ever this rare. It is replaced where s lies so many
+#: standard errors from 0, for at most so many SNPs or this share of all, the most significant first.
+RARE, MIN_EXACT_ERRORS, EXACT_SNPS, EXACT_SHARE = 0.1, 2, 2000, 0.005
 #: The weights that leave a SNP's own estimate as it is.
 _OWN = np.array([1.0, 0.0, 1.0, 0.0])
 #: The search for Ne stops within 0.3% of its optimum, so a value within this share of a bound lies on it.
@@ -66,10 +77,23 @@ class Drift:
     own: np.ndarray
     """Whether each contig's Ne is its own."""
     extra_noise: float
+    """What all pools share of `Pools.noise`."""
     head_start: float
+    pools: Pools
+
+    def rate(self, data: Experiment) -> np.ndarray:
+        return 1 / (data.ploidy * self.ne[data.contig, 0])
 
     def series(self, data: Experiment) -> Series:
-        return Observations(data).series(1 / (2 * self.ne[data.contig, 0]), self.extra_noise, self.head_start)
+        """Of any SNPs, in the samples that were fitted or in the earlier of them."""
+        noise, pace = (
+            values[:, : len(data.samples.times)].copy() for values in (self.pools.noise, self.pools.pace)
+        )
+        return Observations(data).series(self.rate(data), noise, self.head_start, pace)
+
+    def noise_of(self, samples: Samples) -> np.ndarray:
+        """`Pools.noise` for each of the fitted samples."""
+        return self.pools.noise[samples.replicate, samples.time]
 
 
 def subsample_size(data: Experiment, snps: int) -> int:
@@ -91,13 +115,13 @@ def learn_drift(data: Experiment, given: np.ndarray) -> Drift:
     everywhere, known = Observations(data[chosen]), given[data.contig[chosen]]
     span = everywhere.times[-1]
     # The parameters are log(span / (2 Ne)), the extra noise in percent, and the head start in spans.
-    limits = (np.log(span / (2 * MAX_NE)), np.log(MAX_DRIFT))
+    limits = (np.log(span / (data.ploidy * MAX_NE)), np.log(MAX_DRIFT))
     latest_start = 0 if FOUNDERS in samples.replicate else samples.times[0]
     # Until a replicate is followed over two intervals, noise in its last sample cannot be told from drift.
     separable = np.bincount(samples.replicate[samples.time > 0]).max() > 1 or not np.isnan(known).any()
 
     def cost(x: np.ndarray) -> float:
-        rate = np.where(np.isnan(known), np.exp(x[0]) / span, 1 / (2 * known))
+        rate = np.where(np.isnan(known), np.exp(x[0]) / span, 1 / (data.ploidy * known))
         return -everywhere.series(rate, x[1] / 100, x[2] * span).log_likelihood_of_drift().mean()
 
     bounds = [limits, (0, 20 if separable else 0), (0, latest_start / span)]
@@ -118,7 +142,7 @@ def learn_drift(data: Experiment, given: np.ndarray) -> Drift:
         scores = sums_by_stretch((above - below) / 0.2)
         error = np.sqrt(max(STRETCHES * scores.var(ddof=1), curvature)) / curvature
         reach = stats.t.ppf(0.975, STRETCHES - 1) * error
-        return span / 2 / np.exp(np.clip([x, x + reach, x - reach], *limits))
+        return span / data.ploidy / np.exp(np.clip([x, x + reach, x - reach], *limits))
 
     # One value that is given for every contig is the genome's too.
     is_given = np.r_[~np.isnan(given), (given == given[0]).all()]
@@ -132,7 +156,10 @@ def learn_drift(data: Experiment, given: np.ndarray) -> Drift:
             own[contig] = True
             if len(part) < len(rows):
                 ne[contig] = estimate(part)
-    return Drift(ne, is_given, (span / (2 * MAX_DRIFT), MAX_NE), own, extra_noise, head_start)
+    few = data[rows[evenly_spaced(len(rows), subsample_size(data, 2000))]]
+    pools = learn_pools(Observations(few), 1 / (data.ploidy * ne[few.contig, 0]), extra_noise, head_start)
+    searched = (span / (data.ploidy * MAX_DRIFT), MAX_NE)
+    return Drift(ne, is_given, searched, own, extra_noise, head_start, pools)
 
 
 def signal_axes(series: Series, prior: Prior) -> tuple[np.ndarray, np.ndarray]:
@@ -143,7 +170,12 @@ def signal_axes(series: Series, prior: Prior) -> tuple[np.ndarray, np.ndarray]:
     # Replicates share a sample of the founders through the start, which is projected out.
     weight = noise.ravel() ** -0.5 + 1e-9
     drifted = np.cumsum(np.median(series.drift / diversity, 0))
-    selected = prior.covariance(series.times) * (prior.weights @ prior.scales**2) * np.median(diversity) / 4
+    selected = (
+        prior.covariance(series.times)
+        * (prior.weights @ prior.scales**2)
+        * np.median(diversity)
+        / series.ploidy**2
+    )
     signal = np.kron(np.eye(replicates), np.minimum.outer(drifted, drifted))
     signal += np.tile(selected, (replicates, replicates))
     scaled = np.diag(weight) - np.outer(weight, weight**2) / (weight @ weight)
@@ -242,15 +274,14 @@ class Neighbours:
         """One posterior from the SNPs' own and that of their guides."""
         # A negative own weight takes out the noise that a guide shares with its SNP. In a trend it would
         # turn a selected SNP's own signal against it. The priors have shrunk both trends already.
-        both = sum(self.weights[:2])
-        share = np.clip(self.weights[1] / max(both, 1e-9), 0, 1)
+        share = np.clip(self.weights[1] / max(sum(self.weights[:2]), 1e-9), 0, 1)
         mean = mean_frequency(series) + terms(series, alone.mean, guided.mean) @ np.array(self.weights)
         reach = MAX_SHIFT_IN_SD * np.sqrt(alone.variance)
         return replace(
             alone,
             mean=np.clip(mean, alone.mean - reach, alone.mean + reach),
             variance=alone.variance - (1 - self.variance_left) * variance_reducible_by_linkage(series, alone),
-            ahead=max(both, 1) * ((1 - share) * alone.ahead + share * guided.ahead),
+            ahead=(1 - share) * alone.ahead + share * guided.ahead,
             # A guide is surer of its own trend than of the SNP's, so its variance counts half.
             ahead_variance=(1 - share / 2) * alone.ahead_variance + share / 2 * guided.ahead_variance,
             covariance=(1 - share) * alone.covariance + share * guided.covariance,
@@ -278,18 +309,20 @@ def learn_neighbours(data: Experiment, drift: Drift, prior: Prior) -> tuple[Neig
     Nearby SNPs share reads and pooled individuals, so their agreement alone would prove nothing. Returns no
     neighbours unless they clearly help, and the share of the squared error that they removed.
     """
-    if len(data.samples.times) < 3 or len(data) < 5 * STRETCHES:
+    if len(data.samples.times) < 3 or len(data) < WINDOW:
         return None, None
     rows, contig = stretches(data, subsample_size(data, 20_000))
     whole, earlier = drift.series(data[rows]), drift.series(data[rows].split(data.samples.times[-2])[0])
     last, target = whole.times[-1:], whole.observed[:, :-1, -1:] - mean_frequency(earlier)
     alone = earlier.posterior(prior, last)
     # Errors count in units of what sampling and drift would leave.
-    variance = whole.noise[:, :-1, -1:] + whole.drift[:, None, -1:] + alone.variance[..., -1:]
+    variance = (
+        whole.noise[:, :-1, -1:] + whole.drift[:, None, -1:] * whole.pace[:-1, -1:] + alone.variance[..., -1:]
+    )
     weight = variance**-0.5
 
     def ahead(posterior: Posterior) -> np.ndarray:
-        return posterior.mean[..., -1:] + (posterior.ahead * earlier.diversity[:, -1:] / 2)[:, None]
+        return posterior.mean[..., -1:] + (posterior.ahead * earlier.diversity[:, -1:] / data.ploidy)[:, None]
 
     trials = []
     for reach in LD_RANGES:
@@ -304,11 +337,15 @@ def learn_neighbours(data: Experiment, drift: Drift, prior: Prior) -> tuple[Neig
     unaided = _cross_validated(x * _OWN, y)[1]
     gain = min(unaided, sums_by_stretch((y - x @ _OWN) ** 2), key=np.sum) - error
     share = gain.sum() / (gain + error).sum()
-    if not gain.mean() > MIN_GAIN_IN_ERRORS * stats.sem(gain):
+    averages = WEIGHT_RANGE[0] <= min(best.weights) and max(best.weights) <= WEIGHT_RANGE[1]
+    if not (averages and gain.mean() > MIN_GAIN_IN_ERRORS * stats.sem(gain)):
         return None, share
     reducible = (variance_reducible_by_linkage(earlier, alone)[..., -1:] / variance).sum()
     left = max(1 - gain.sum() / (reducible + 1e-9), MIN_VARIANCE_LEFT)
-    best = Neighbours(*signal_axes(whole, prior), best.reach, prior, 1.0, best.weights, left)
+    # An average never moves further than what it averages.
+    pairs = np.reshape(best.weights, (2, 2))
+    weights = (pairs / np.maximum(pairs.sum(1, keepdims=True), 1)).ravel()
+    best = Neighbours(*signal_axes(whole, prior), best.reach, prior, 1.0, tuple(weights), left)
     return _with_own_prior(best, best.guide(whole, whole.posterior(prior, last + 1), contig)), share
 
 
@@ -343,18 +380,38 @@ class Scan:
 
     s: np.ndarray
     error: np.ndarray
-    """The estimate of a constant s with no prior, and its standard error."""
+    """The Gaussian estimate of a constant s with no prior, and its standard error: their ratio is the
+    test."""
     shrunk: np.ndarray
+    """The posterior mean of s."""
     probability: np.ndarray
-    """The posterior mean of s, and the posterior probability that it is not 0."""
+    """That s is not 0: one less the local false-discovery rate, and never above 1 - `fdr`."""
     minus_log10_p: np.ndarray
     fdr: np.ndarray
     """Benjamini and Hochberg's: the least false-discovery rate at which the SNP is a discovery."""
+    estimate: np.ndarray
+    interval: tuple[np.ndarray, np.ndarray]
+    """The s to report, and its 95% interval: Wald's about `s`, or from `exact_s` where that fails."""
 
-    @property
-    def interval(self) -> tuple[np.ndarray, np.ndarray]:
-        """Wald's 95% interval of `s`."""
-        return self.s - 1.96 * self.error, self.s + 1.96 * self.error
+
+def local_fdr(p_values: np.ndarray) -> np.ndarray:
+    """From Grenander's estimate of the p-values' density, granting that all SNPs may be neutral.
+
+    Its mean over the discoveries at any level is at most their false-discovery rate.
+    """
+    order, local = np.argsort(p_values), np.empty(len(p_values))
+    local[order] = optimize.isotonic_regression(len(order) * np.diff(p_values[order], prepend=0)).x
+    return np.minimum(local, 1)
+
+
+def trend_sd(series: Series, prior: Prior) -> float:
+    """The standard deviation of a trend's future size, as a share of it.
+
+    Hitchhikers stop or turn as their targets fix, which no earlier sample shows. So the doubt is the mean
+    square of the logit's change under selection so far: about 0.05 for a polygenic trait, 2 in a sweep.
+    """
+    change = series.shrunk_s(prior)[0] * series.times[-1] / series.ploidy
+    return min(float(np.mean(change**2)), MAX_TREND_SD)
 
 
 class StateSpaceForecaster(Forecaster):
@@ -368,22 +425,28 @@ class StateSpaceForecaster(Forecaster):
             self.drift = learn_drift(data, given_ne(data, spec))
             bar.update()
             sample = data[evenly_spaced(len(data), subsample_size(data, 10_000))]
-            self.prior = learn_prior(self.drift.series(sample))
+            series = self.drift.series(sample)
+            self.prior = learn_prior(series)
+            self.trend_sd = trend_sd(series, self.prior)
             bar.update()
             self.neighbours, self.gain = None, None
             if spec.state_space.neighbours:
                 self.neighbours, self.gain = learn_neighbours(data, self.drift, self.prior)
 
+    def _for_forecasts(self, prior: Prior) -> Prior:
+        """Weak selection shows only in what replicates share: in a lone one it would carry drift forward."""
+        return prior.for_forecasts() if len(self.data.samples.replicates) > 1 else prior
+
     def posterior(self, rows: slice) -> tuple[Series, Posterior]:
         if self.neighbours is None:
             series = self.drift.series(self.data[rows])
-            return series, series.posterior(self.prior.for_forecasts(), self.future)
+            return series, series.posterior(self._for_forecasts(self.prior), self.future)
         around = slice(max(rows.start - WINDOW, 0), rows.stop + WINDOW)
         inner = slice(rows.start - around.start, rows.stop - around.start)
         series = self.drift.series(self.data[around])
-        alone = series.posterior(self.prior.for_forecasts(), self.future)
+        alone = series.posterior(self._for_forecasts(self.prior), self.future)
         guide = self.neighbours.guide(series, alone, self.data.contig[around])
-        guided = guide.posterior(self.neighbours.prior.for_forecasts(), self.future)
+        guided = guide.posterior(self._for_forecasts(self.neighbours.prior), self.future)
         both = self.neighbours.combine(series, alone, guided)
         return series[inner], Posterior(**{name: values[inner] for name, values in vars(both).items()})
 
@@ -394,13 +457,20 @@ class StateSpaceForecaster(Forecaster):
         margin = np.minimum(posterior.variance, 0.25)
         mean = np.clip(posterior.mean, margin, 1 - margin)
         spreads = np.minimum(posterior.variance / series.diversity[:, None], MAX_SPREAD)
-        ahead_sd = np.sqrt(np.maximum(posterior.ahead_variance, 1e-20))
+        ahead_sd = np.sqrt(
+            np.maximum(posterior.ahead_variance + (self.trend_sd * posterior.ahead) ** 2, 1e-20)
+        )
         correlation = posterior.covariance / (np.sqrt(posterior.variance[..., -1:]) * ahead_sd[:, None])
         correlation = np.clip(correlation, -MAX_CORRELATION, MAX_CORRELATION)
-        drift = (self.future - series.times[-1]) / (2 * self.drift.ne[self.data.contig[rows], :1])
+        pools, last = self.drift.pools, series.times[-1]
+        drift = pools.drift_ahead(self.drift.rate(self.data[rows]), last, self.future, self.data.ploidy)
         level, width = (np.ascontiguousarray(values[..., -1]) for values in (mean, spreads))
-        ahead = project(level, width, posterior.ahead, ahead_sd, correlation, drift)
-        return [Frequencies(*ahead), Frequencies(mean, np.sqrt(spreads * mean * (1 - mean)))]
+        scale = diploid_generations(self.data)
+        ahead = project(level, width, scale * posterior.ahead, scale * ahead_sd, correlation, drift)
+        moved = pools.move(ahead[0], mean, last, self.future, self.data.ploidy)
+        # A mean that has moved toward 0 or 1 leaves less room for the variance.
+        sd = np.minimum(ahead[1], np.sqrt(moved * (1 - moved)))
+        return [Frequencies(moved, sd), Frequencies(mean, np.sqrt(spreads * mean * (1 - mean)))]
 
     def forecast(self, rows: slice) -> Frequencies:
         return self.beliefs(rows)[0]
@@ -409,14 +479,37 @@ class StateSpaceForecaster(Forecaster):
         def of(rows: slice) -> np.ndarray:
             series = self.drift.series(self.data[rows])
             bar.update(rows.stop - rows.start)
-            return np.stack([*series.constant_s(), *series.shrunk_s(self.prior)])
+            return np.stack([*series.constant_s(), series.shrunk_s(self.prior)[0], series.diversity.min(1)])
 
         with track(None, "Scanning", total=len(self.data)) as bar:
-            s, error, shrunk, probability = np.hstack(thread_map(of, blocks(len(self.data), self.block)))
+            s, error, shrunk, diversity = np.hstack(thread_map(of, blocks(len(self.data), self.block)))
         log_p = np.minimum(np.log(2) + special.log_ndtr(-np.abs(s / error)), 0)
+        probability, fdr = 1 - local_fdr(np.exp(log_p)), stats.false_discovery_control(np.exp(log_p))
+        reported = s + np.array([[0], [-1.96], [1.96]]) * error
+        # The linear model leaves out the mean fitness, which moves s by about half its square.
+        fails = (diversity < RARE * (1 - RARE)) | (s**2 > error)
+        rows = np.flatnonzero(fails & (np.abs(s) > MIN_EXACT_ERRORS * error))
+        rows = rows[
+            np.argsort(log_p[rows])[: max(subsample_size(self.data, EXACT_SNPS), int(EXACT_SHARE * len(s)))]
+        ]
+        reported[:, rows] = self._exact_s(self.data[rows])
         return Scan(
-            s, error, shrunk, probability, -log_p / np.log(10), stats.false_discovery_control(np.exp(log_p))
+            s, error, shrunk, probability, -log_p / np.log(10), fdr, reported[0], (reported[1], reported[2])
         )
+
+    def _exact_s(self, data: Experiment) -> np.ndarray:
+        series, found = self.drift.series(data), np.empty((3, len(data)))
+        times = series.times.astype(int) * diploid_generations(data)
+        size = series.diversity[:, None] / series.noise
+        # Ne is rounded to a power of the square root of 2, so that contigs share their transition matrices.
+        by_interval = self.drift.ne[:, :1] / series.pace[:-1, 1:].mean(0)
+        sizes, group = np.unique(
+            2 ** (np.round(2 * np.log2(by_interval[data.contig])) / 2), axis=0, return_inverse=True
+        )
+        for index, ne in enumerate(sizes):
+            rows = group == index
+            found[:, rows] = exact_s(series.observed[rows], size[rows], times, ne)
+        return found
 
     def ld_estimators(
         self, denoised: Callable[[np.ndarray], np.ndarray], window: int
@@ -438,6 +531,16 @@ class StateSpaceForecaster(Forecaster):
             trial["gain"] = self.gain
         if self.neighbours:
             trial |= {key: getattr(self.neighbours, key) for key in ("reach", "weights", "variance_left")}
+        samples, ne = self.data.samples, self.drift.ne[-1, 0]
+        pace, spans, names = (
+            self.drift.pools.pace[:-1, 1:],
+            np.diff(samples.times),
+            (*samples.replicates, "founders"),
+        )
+        pools = zip(
+            samples.replicate, samples.generation.tolist(), self.drift.noise_of(samples).tolist(), strict=True
+        )
+        intervals = zip(pairwise(samples.times.tolist()), (ne / pace.mean(0)).tolist(), strict=True)
         return {
             "state_space": {
                 "ne": self._describe_ne(-1),
@@ -445,7 +548,16 @@ class StateSpaceForecaster(Forecaster):
                     self.data.contigs[index]: self._describe_ne(int(index))
                     for index in np.flatnonzero(self.drift.own)
                 },
+                "ne_by_replicate": dict(
+                    zip(samples.replicates, (ne * spans.sum() / (pace @ spans)).tolist(), strict=True)
+                ),
+                "ne_by_interval": [{"from": a, "to": b, "estimate": value} for (a, b), value in intervals],
+                "noise_by_pool": [
+                    {"replicate": names[r], "generation": g, "extra_noise": value} for r, g, value in pools
+                ],
                 "extra_noise": self.drift.extra_noise,
+                "return_rate": self.drift.pools.return_rate,
+                "takeover": self.drift.pools.takeover > 0,
                 "head_start": self.drift.head_start,
                 "prior": vars(self.prior),
                 "neighbours": trial,

@@ -68,7 +68,6 @@ def test_the_forecast_file_and_report(study):
         assert result["provenance"]["spec"]["method"] == method
 
 
-@pytest.mark.xfail(strict=True, reason="too narrow while a whole chromosome sweeps; see docs/forecast.md")
 def test_intervals_hold_during_a_sweep(study):
     assert 0.82 < study[1]["state-space"]["scores"]["truth"]["coverage"] < 0.96
 

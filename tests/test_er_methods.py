@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from er_experiments import unlinked
 from er_twins import interval_plain, simulate_wright_fisher
-from scipy import optimize, special, stats
+from scipy import linalg, optimize, special, stats
 
 from popgen import er_state_space
 from popgen.compute import load_keras
@@ -119,7 +119,9 @@ def awkward_series(snps):
     data = unlinked(8, snps=snps, times=(0, 4, 15, 21), s=np.linspace(-0.1, 0.1, snps))[0]
     data.depth[::2, 7] = data.counts[::2, 7] = 0
     data.samples.replicate[0] = FOUNDERS
-    return Observations(data).series(1 / 500, 0.002, 3.0)
+    return Observations(data).series(
+        1 / 500, np.linspace(0, 0.01, 16).reshape(4, 4), 3.0, np.linspace(0.5, 2, 16).reshape(4, 4)
+    )
 
 
 def test_the_kalman_posterior_agrees_with_one_dense_normal_distribution():
@@ -131,8 +133,8 @@ def test_the_kalman_posterior_agrees_with_one_dense_normal_distribution():
         moves = np.zeros((18, 5))
         moves[:16, :3] = np.tile(np.tri(4, 3, -1) * series.response[snp], (4, 1))
         moves[16:, 3:] = np.tri(2)
-        drifted, neutral = np.cumsum(series.drift[snp]), np.zeros((18, 18))
-        neutral[:16, :16] = np.kron(np.eye(4), np.minimum.outer(drifted, drifted)) + 1e3
+        drifted, neutral = np.cumsum(series.drift[snp] * series.pace, 1), np.zeros((18, 18))
+        neutral[:16, :16] = linalg.block_diag(*(np.minimum.outer(own, own) for own in drifted)) + 1e3
         seen = np.flatnonzero(np.isfinite(series.noise[snp]).ravel())
         y, noise = series.observed[snp].ravel()[seen], np.diag(series.noise[snp].ravel()[seen])
         means, squares, fits = [], [], []

@@ -52,7 +52,11 @@ def test_the_scan_with_a_twentieth_of_the_sites_selected(design):
     rows = []
     for seed in range(20):
         data, s, _, scan = fitted(design, FIRST_SEED + 100 + seed, 0.05)
-        found, inside, sure = scan.fdr <= FDR, np.abs(scan.s - s) <= 1.96 * scan.error, scan.probability > 0.9
+        found, inside, sure = (
+            scan.fdr <= FDR,
+            (scan.interval[0] <= s) & (s <= scan.interval[1]),
+            scan.probability > 0.9,
+        )
         rows.append(
             [
                 (s[found] == 0).sum() / max(found.sum(), 1),
