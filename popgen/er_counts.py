@@ -5,7 +5,7 @@ Which sites are SNPs, and which alleles they have, is decided from the training 
 
 import json
 from collections import Counter
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 import h5py
@@ -14,11 +14,13 @@ import numpy as np
 from scipy.stats import median_abs_deviation
 
 from .compute import track
+from .er_censoring import restore_censored
 from .er_data import BY_SNP, FOUNDERS, Experiment, Samples, blocks
 from .er_design import read_design
+from .er_frequencies import FrequencyTable
 from .er_quality import PoolDistances, find_faults, library_faults
 from .er_spec import Data
-from .er_sync import SyncFile
+from .er_sync import Source, SyncFile
 from .er_vcf import DepthVcf
 from .errors import PopgenError
 from .intervals import ContigFilter, natural
@@ -46,24 +48,30 @@ class Accounting:
     unused_contigs: list[str]
     notes: list[str]
     repeated_founder_samples: int = 0
+    labels: list[str] = field(default_factory=list)
+    """Where in the file each sample of the experiment stands."""
 
 
 class Reads:
-    """A file of read counts with its design. Making one reads only the top of the file."""
+    """A file of read counts with its design. Making one reads only the top of a sync or VCF file."""
 
     def __init__(self, spec: Data) -> None:
         self.spec = spec
-        self.source = SyncFile(spec.sync) if spec.sync else DepthVcf(Path(spec.vcf or ""))
+        self.source: Source
+        if spec.frequencies:
+            self.source = FrequencyTable(spec.frequencies, spec.depths)
+        else:
+            self.source = SyncFile(spec.sync) if spec.sync else DepthVcf(Path(spec.vcf or ""))
         self.design = read_design(spec, self.source)
         self.samples = self.design.samples
 
-    def load(self, train_until: int, cache: Path) -> tuple[Experiment, Accounting]:
+    def load(self, train_until: int, cache: Path, seed: int = 1) -> tuple[Experiment, Accounting]:
         """The SNPs, and an account of what was kept and dropped."""
         training = int((self.samples.generation <= train_until).sum())
         settings = [
             FORMAT,
             self.design.pools.tolist(),
-            self.spec.model_dump(exclude={"pool_individuals", "ploidy", "check_pools"}),
+            self.spec.model_dump(exclude={"pool_individuals", "ploidy", "check_pools", "restore_censored"}),
             training,
         ]
         path = prepared(cache, "counts", settings, lambda scratch: self._stream(scratch, training))
@@ -78,30 +86,36 @@ class Reads:
                 for rows in blocks(len(place), 65_536):
                     used = place[rows] >= 0
                     arrays[name][place[rows][used]] = file[name][rows][used][:, kept]
-            contigs = tuple(file["contigs"].asstr()[:])
+            contigs, reference = tuple(file["contigs"].asstr()[:]), file["reference"][:][order]
         account = replace(account, repeated_founder_samples=len(self.design.pools) - len(kept))
         data = Experiment(contigs, samples=samples, ploidy=self.spec.ploidy, **arrays)
-        data, notes = self._checked(data, [self.design.labels[index] for index in kept])
-        return data, replace(account, notes=account.notes + notes)
-
-    def _checked(self, data: Experiment, labels: list[str]) -> tuple[Experiment, list[str]]:
-        """The experiment with one sample for each pool, and notes. Pools that belie the design stop here."""
-        pool_of, faults, notes = _pool_of(data.samples), [], []
-        if summed := len(pool_of) - len(pools := np.unique(pool_of)):
-            faults = library_faults(PoolDistances(data), pool_of, _described(data.samples, labels))
-            data = _summed(data, pool_of)
-            labels = [" + ".join(np.array(labels)[pool_of == pool]) for pool in pools]
+        pool_of, libraries = _pool_of(samples), np.array(self.design.labels)[kept]
+        labels = [" + ".join(libraries[pool_of == pool]) for pool in np.unique(pool_of)]
+        notes = account.notes + self._check(data, pool_of, libraries.tolist(), labels)
+        if summed := len(libraries) - len(labels):
             notes.append(
                 f"{summed:,} further libraries were added to the pool of their replicate and generation."
             )
-        faults = faults or find_faults(PoolDistances(data), _described(data.samples, labels))
+        if self.spec.restore_censored:
+            notes += restore_censored(data, reference, train_until, np.random.default_rng(seed))
+        return _summed(data, pool_of), replace(account, notes=notes, labels=labels)
+
+    def _check(
+        self, data: Experiment, pool_of: np.ndarray, libraries: list[str], pools: list[str]
+    ) -> list[str]:
+        """Stop at pools that belie the design or, if the spec says to go on, return notes on them."""
+        faults = []
+        if len(libraries) > len(pools):
+            faults = library_faults(PoolDistances(data), pool_of, _described(data.samples, libraries))
+            data = _summed(data, pool_of)
+        faults = faults or find_faults(PoolDistances(data), _described(data.samples, pools))
         if faults and self.spec.check_pools:
             raise PopgenError(
                 f"{self.source.path}: the pools do not fit the design. {' '.join(f.message for f in faults)} "
                 f"Correct {self.spec.design.name}, or remove those rows from it. If the pools are right, set "
                 "`data.check_pools: false`."
             )
-        return data, notes + [f"Used although it failed a check: {fault.message}" for fault in faults]
+        return [f"Used although it failed a check: {fault.message}" for fault in faults]
 
     def _stream(self, path: Path, training: int) -> None:
         spec, name = self.spec, self.source.path
@@ -112,7 +126,7 @@ class Reads:
         founding = int((self.samples.time == 0).sum())
         # Sums of counts times random weights: columns that agree in them are copies of each other.
         weights, digest = np.random.default_rng(0), np.zeros((2, founding), np.uint64)
-        width, minor_reads, mean_depth, lines = len(self.design.pools), [], [], 0
+        width, minor_reads, mean_depth, reference, lines = len(self.design.pools), [], [], [], 0
         with new_hdf5(path, FORMAT) as file, track(None, "Reading", unit="site") as bar:
             bar.bar_format = "{desc}: {n:,} sites"
             layout = (((), "i4"), ((), "i8"), ((2,), "u1"), ((width,), "u2"), ((width,), "u2"))
@@ -144,12 +158,13 @@ class Reads:
                     file[key].resize(start + len(contig), 0)
                     file[key][start:] = values
                 minor_reads.append(minor[keep])
+                reference.append(sites.reference[keep].astype(np.int8))
                 trained = depth[keep, :training]
                 mean_depth.append(trained.sum(1) / np.maximum((trained > 0).sum(1), 1))
                 random = weights.integers(0, 2**63, len(contig), np.uint64)
                 digest += np.stack([random @ values[keep, :founding] for values in (counts, depth)])
 
-            notes = wanted.check_names(sorted(seen, key=natural))
+            notes = self.source.notes + wanted.check_names(sorted(seen, key=natural))
             lines += sum(self.source.dropped.values())
             dropped = {cause: count for cause, count in {**dropped, **self.source.dropped}.items() if count}
             if not contigs:
@@ -161,7 +176,7 @@ class Reads:
             deep = _too_deep(np.concatenate(mean_depth)[order], file["contig"][:][order])
             if spec.drop_deep_sites and deep.any():
                 dropped["outlying depth"], order = int(deep.sum()), order[~deep]
-            file["order"] = order
+            file["order"], file["reference"] = order, np.concatenate(reference)
             file["contigs"] = np.array(list(contigs), h5py.string_dtype())
             file["same_as"] = (digest[:, :, None] == digest[:, None]).all(0).argmax(0)
             account = Accounting(lines, dropped, sorted(seen - contigs.keys(), key=natural), notes)
@@ -205,7 +220,8 @@ def _pool_of(samples: Samples) -> np.ndarray:
 
 def _summed(data: Experiment, pool_of: np.ndarray) -> Experiment:
     """The reads of each pool's libraries, added up. Its individuals count once."""
-    pools = np.unique(pool_of)
+    if len(pools := np.unique(pool_of)) == len(pool_of):
+        return data
     summed = data.of_samples(pools)
     for index, pool in enumerate(pools):
         counts, depth = (values[:, pool_of == pool].sum(1) for values in (data.counts, data.depth))

@@ -7,9 +7,8 @@ import numpy as np
 
 from .er_data import FOUNDERS, Samples
 from .er_spec import MAX_GENERATION, MAX_SAMPLES, MAX_TIME_POINTS, Data
-from .er_sync import SyncFile
-from .er_vcf import DepthVcf
-from .errors import PopgenError
+from .er_sync import Source
+from .errors import PopgenError, some
 from .tables import Table, is_number, read_table
 
 _NUMBERED = "(number|num|no|nr)?"
@@ -49,7 +48,7 @@ class Design:
     """The file's other samples."""
 
 
-def read_design(spec: Data, source: SyncFile | DepthVcf) -> Design:
+def read_design(spec: Data, source: Source) -> Design:
     table = read_table(spec.design, _HEADINGS, width=3, numeric=True)
     if len(table) > MAX_SAMPLES:
         raise PopgenError(f"{spec.design}: has {len(table):,} rows, and the limit is {MAX_SAMPLES:,}")
@@ -82,7 +81,7 @@ def read_design(spec: Data, source: SyncFile | DepthVcf) -> Design:
             if not (first[row] and first[earlier]):
                 raise table.error(
                     row,
-                    f"column {pool[row] + source.first_column} is on line {table.lines[earlier]} too; "
+                    f"{_pool_name(source, pool[row])} is on line {table.lines[earlier]} too; "
                     "only a sample of the founders can serve several replicates",
                 )
             replicate[earlier] = FOUNDERS
@@ -98,8 +97,10 @@ def read_design(spec: Data, source: SyncFile | DepthVcf) -> Design:
     )
 
 
-def _pool_name(source: SyncFile | DepthVcf, index: int) -> str:
-    column = f"column {index + source.first_column}"
+def _pool_name(source: Source, index: int) -> str:
+    if not source.columns:
+        return source.names[index]
+    column = f"column {source.columns[index]}"
     return f"{source.names[index]} ({column})" if index < len(source.names) else column
 
 
@@ -113,7 +114,7 @@ def _filled(table: Table, name: str) -> list[int]:
     return [column for column in found if column < len(table.cells) and (table.cells[column] != "").any()]
 
 
-def _find_columns(table: Table, source: SyncFile | DepthVcf) -> dict[str, int]:
+def _find_columns(table: Table, source: Source) -> dict[str, int]:
     """The columns to read. Their headings must say what they hold, and in which unit."""
     generation = table.column("generation", "generation")
     if generation is None and (times := _filled(table, "time")):
@@ -129,7 +130,7 @@ def _find_columns(table: Table, source: SyncFile | DepthVcf) -> dict[str, int]:
             "`pool_individuals`."
         )
     replicate = table.column("replicate" if "replicate" in table.candidates else "population", "replicate")
-    pool = table.column("column", "pool's column")
+    pool = table.column("column", "pool's column") if source.columns else None
     if replicate is None or generation is None or (pool is None and "sample" not in table.candidates):
         raise PopgenError(
             f"{table.path}: expected the headings `column` (or `sample`), `replicate` and `generation` above "
@@ -143,15 +144,20 @@ def _find_columns(table: Table, source: SyncFile | DepthVcf) -> dict[str, int]:
     return where if individuals is None else where | {"pool_individuals": individuals}
 
 
-def _naming(table: Table, source: SyncFile | DepthVcf) -> list[int]:
+def _naming(table: Table, source: Source) -> list[int]:
     """The columns that name samples of the file. Others with such headings hold the user's own labels."""
     return [i for i in _filled(table, "sample") if set(table.cells[i].tolist()) & set(source.names)]
 
 
-def _column_of_names(table: Table, source: SyncFile | DepthVcf) -> int:
+def _column_of_names(table: Table, source: Source) -> int:
     if naming := _naming(table, source):
         return naming[0]
-    first, name = source.first_column, source.path.name
+    name = source.path.name
+    if not source.columns:
+        raise PopgenError(
+            f"{table.path}: `sample` must name the samples of {name}: {', '.join(source.names):.300}"
+        )
+    first = source.columns[0]
     for column in _filled(table, "sample"):
         if all(map(is_number, table.text(column, "sample"))):
             raise PopgenError(
@@ -165,19 +171,24 @@ def _column_of_names(table: Table, source: SyncFile | DepthVcf) -> int:
     )
 
 
-def _pools(table: Table, column: int, source: SyncFile | DepthVcf) -> np.ndarray:
+def _pools(table: Table, column: int, source: Source) -> np.ndarray:
     """Each row's sample of the file, counted from 0. Every column that names samples must agree."""
-    first, last = source.first_column, source.first_column + source.samples - 1
     cells = table.text(column, "column or sample").tolist()
     if column in table.candidates.get("column", []) and any(map(is_number, cells)):
         numbers = table.integers(column, "column")
-        if (wrong := (numbers < first) | (numbers > last)).any():
+        if (wrong := ~np.isin(numbers, source.columns)).any():
+            first, last = source.columns[0], source.columns[-1]
+            listed = (
+                f"{first} to {last}"
+                if last - first < source.samples
+                else some([str(column) for column in source.columns])
+            )
             raise table.error(
                 wrong.argmax(),
                 f"column {numbers[wrong][0]} holds no read counts: in {source.path.name} they are in columns "
-                f"{first} to {last}, counting the contig's as 1",
+                f"{listed}, counting the contig's as 1",
             )
-        pools = numbers - first
+        pools = np.searchsorted(source.columns, numbers)
     else:
         for row, cell in enumerate(cells):
             if source.names.count(cell) != 1:

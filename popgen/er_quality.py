@@ -24,6 +24,11 @@ FLIP_SHARE = 0.4
 FOREIGN_STEPS, FOREIGN_DISTANCE = 3.0, 0.05
 #: Standard errors that a fault must reach. Many pairs are tried, and few founder lines give long tails.
 STANDARD_ERRORS = 5.0
+#: A swap needs fewer, since the right order would be shorter by as much again; but not if the pools lie in
+#: so few dimensions that the first `AXES` hold this share of their variance. There paths cross by chance.
+SWAP_ERRORS, AXES, FLAT_SHARE = 1.5, 3, 0.9
+#: A replicate's last pool lies on the way to another if it has under this share of the usual last step.
+LAST_STEP_SHARE = 0.3
 #: Libraries of one pool differ this much through their preparation alone.
 LIBRARY_DISTANCE = 0.01
 #: Steps whose cosines are larger than this have a cause in common.
@@ -73,6 +78,13 @@ class PoolDistances:
     def error(self, first: int, second: int) -> float:
         """The standard error of a distance from the sampling of reads. Rare alleles count for little."""
         return float(2 * self.noise[first, second] / np.sqrt(max(self.varying[first, second], 1)))
+
+    def principal_coordinates(self, used: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """PCA of some pools, less the sampling of reads: (pool, axis), and each axis's share of variance."""
+        centre = np.eye(len(used)) - 1 / len(used)
+        variances, axes = np.linalg.eigh(-centre @ self.distance[np.ix_(used, used)] @ centre / 2)
+        variances = np.maximum(variances[::-1], 0)
+        return axes[:, ::-1] * np.sqrt(variances), variances / (variances.sum() + 1e-12)
 
 
 class Pedigree:
@@ -144,9 +156,7 @@ class Pedigree:
         distance = self.distance[np.ix_(used, used)]
         length = links @ distance
         gain = length.diagonal()[:, None] + length.diagonal() - length - length.T - 2 * links * distance
-        # A noisy pool is far from all, so any path is shorter with it at the end. That is no evidence.
-        degree, own = links.sum(1), _own_branches(distance)
-        gain -= np.maximum((degree[:, None] - degree) * (own[:, None] - own), 0)
+        gain -= self._gain_from_noise(distance, links.sum(1))
         gain[np.ix_(*[np.isin(used, self.first)] * 2)] = 0
         i, j = np.unravel_index(gain.argmax(), gain.shape)
         a, b = used[i], used[j]
@@ -155,11 +165,26 @@ class Pedigree:
         observed = self.between.observed[np.ix_(moved, moved)]
         lengths = (links[[i, j]] * observed[np.ix_([a, b], used)] ** 2).sum()
         error = _alignment(observed, child, parent) * np.sqrt(lengths)
-        if not gain[i, j] > max(STANDARD_ERRORS * error, LIBRARY_DISTANCE / 2):
+        flat = self.between.principal_coordinates(used)[1][:AXES].sum() > FLAT_SHARE
+        least = (STANDARD_ERRORS if flat else SWAP_ERRORS) * error + STANDARD_ERRORS * self.between.error(
+            a, b
+        )
+        if not gain[i, j] > max(least, LIBRARY_DISTANCE / 2):
             return None
         return PoolFault(
             (a, b), f"{self.names[a]} and {self.names[b]} seem swapped: each fits the other's place better."
         )
+
+    def _gain_from_noise(self, distance: np.ndarray, degree: np.ndarray) -> np.ndarray:
+        """A noisy pool is far from all, so any path is shorter with it at the end. That is no evidence,
+        unless the pool that is now at the end has made no last step of its own."""
+        own = _own_branches(distance)
+        last = np.isin(self.used, np.setdiff1d(self.later, self.parent[self.later]))
+        noise = np.median(own[~last])
+        step = np.median(own[last]) - noise if last.any() else 0
+        on_the_way = last & (own < noise + LAST_STEP_SHARE * step) & (step > noise / 2)
+        gain = np.maximum((degree[:, None] - degree) * (own[:, None] - own), 0)
+        return gain * ~(on_the_way[:, None] | on_the_way)
 
     def other_start(self) -> PoolFault | None:
         """A first pool that is unlike the other first pools."""
@@ -173,9 +198,9 @@ class Pedigree:
         if not self._beyond(pool, self.founder, max(FOREIGN_STEPS * ordinary, FOREIGN_DISTANCE)):
             return None
         for members in self.replicates:
-            if members[0] == pool and len(members) > 1:
-                if self.distance[members[1], pool] < self.distance[members[1], self.founder]:
-                    return self._other_founders(members, self.founder)
+            starts = members[0] == pool and len(members) > 1
+            if starts and self.distance[members[1], pool] < self.distance[members[1], self.founder]:
+                return self._other_founders(members, self.founder)
         # An undersized sample of the right founders has lost as much heterozygosity as it has moved.
         if abs(self.between.loss[self.founder, pool]) > LOSS_SHARE * self.distance[pool, self.founder]:
             return None
@@ -266,7 +291,7 @@ def _cosines(observed: np.ndarray, child: np.ndarray, parent: np.ndarray) -> np.
     return products / np.outer(lengths, lengths)
 
 
-def _comparable(between: PoolDistances) -> np.ndarray:
+def comparable(between: PoolDistances) -> np.ndarray:
     """Pools of which every two have enough SNPs in common."""
     used = np.flatnonzero(between.shared.diagonal() >= LEAST_SNPS)
     while (lacking := (between.shared[np.ix_(used, used)] < LEAST_SNPS).sum(1)).any():
@@ -276,7 +301,7 @@ def _comparable(between: PoolDistances) -> np.ndarray:
 
 def find_faults(between: PoolDistances, names: Sequence[str]) -> list[PoolFault]:
     """Faults, the most certain kinds first. The pools of each are set aside before the next is sought."""
-    used = _comparable(between)
+    used = comparable(between)
     faults: list[PoolFault] = []
     while len(used) > 1 and len(faults) < MOST_FAULTS:
         tree = Pedigree(between, used, names)

@@ -84,7 +84,7 @@ class ForecastPlan:
         """All the samples, with a simulation's truth or the account of a file."""
         spec, truth, account = self.spec, None, None
         if self.reads:
-            data, account = self.reads.load(self.train_until, cache)
+            data, account = self.reads.load(self.train_until, cache, spec.seed)
         else:
             assert spec.simulate
             data, truth = load_simulated(spec.simulate, spec.seed, self.train_until, cache)

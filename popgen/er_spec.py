@@ -22,6 +22,10 @@ class Data(Section):
     """Read counts in PoPoolation2's sync format, plain or compressed."""
     vcf: InputFile | None = None
     """In place of `sync`: a VCF or BCF file with one sample per pool and allele depths."""
+    frequencies: InputFile | None = None
+    """In place of `sync`: a table of allele frequencies or counts, with their depths."""
+    depths: InputFile | None = None
+    """The depths, if `frequencies` holds none: a table of the same sites and pools."""
     design: InputFile
     """A table with `column` (or `sample`), `replicate`, `generation`; optionally `treatment`,
     `pool_individuals`."""
@@ -39,13 +43,17 @@ class Data(Section):
     """A SNP needs its second allele in this share of the training reads; rarer ones are mostly errors."""
     drop_deep_sites: bool = True
     """Drop sites of outlying depth, which are mostly collapsed repeats."""
+    restore_censored: bool = True
+    """If the caller wrote few reads of an allele as none, as GATK's reference blocks do, impute them."""
     check_pools: bool = True
     """Stop at a pool that seems copied, swapped, flipped or foreign. With `false` it is only noted."""
 
     @model_validator(mode="after")
     def _one_file(self) -> Self:
-        if (self.sync is None) == (self.vcf is None):
-            raise ValueError("give either `sync` or `vcf`")
+        if sum(path is not None for path in (self.sync, self.vcf, self.frequencies)) != 1:
+            raise ValueError("give either `sync` or `vcf`, or else `frequencies`")
+        if self.depths and not self.frequencies:
+            raise ValueError("`depths` goes with `frequencies`")
         return self
 
 

@@ -1,9 +1,10 @@
 """PoPoolation2's sync format: contig, position, reference base, then A:T:C:G:N:deletion for each pool."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 
 import numba
 import numpy as np
@@ -32,18 +33,48 @@ class Sites:
     pos: np.ndarray
     bases: np.ndarray
     """(site, sample, base): reads of A, T, C and G."""
+    reference: np.ndarray
+    """An index into BASES, or -1 if the reference base is not known."""
+
+
+class Source(Protocol):
+    """A file of read counts."""
+
+    path: Path
+    samples: int
+    names: list[str]
+    """The samples' names, if the file has any."""
+    columns: Sequence[int]
+    """Each sample's column, counted from 1; none if the samples stand in rows."""
+    repeats_positions: bool
+    """Whether a position may stand on several lines."""
+    dropped: dict[str, int]
+    """Sites that `sites` left out, by cause."""
+    notes: list[str]
+
+    def sites(self, wanted: np.ndarray) -> Iterator[Sites]:
+        """The file in pieces, with the `wanted` samples, counted from 0."""
+
+
+def base_index(letters: np.ndarray) -> np.ndarray:
+    """Indexes into BASES of text in either case; -1 for anything else."""
+    matches = np.strings.upper(letters)[:, None] == BASES
+    return np.where(matches.any(1), matches.argmax(1), -1)
+
+
+_BASE_OF_BYTE = base_index(np.array([chr(byte) for byte in range(256)]))
 
 
 class SyncFile:
     """Any columns after the counts, such as test statistics, are ignored."""
 
     first_column = 4
-    #: Whether a position may stand on several lines.
     repeats_positions = False
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self.dropped: dict[str, int] = {}
+        self.notes: list[str] = []
         header: list[str] = []
         with reading(path) as file:
             self._first_line, self._offset = 1, 0
@@ -79,15 +110,16 @@ class SyncFile:
             raise PopgenError(
                 f"{path}: found no read counts. A sync line is a contig, a position, a base and, for each "
                 "pool, A:T:C:G:N:deletion, separated by tabs. Frequencies alone will not do: the depth is "
-                "needed, because it says how far each can be trusted."
+                "needed, because it says how far each can be trusted. A table of both goes in "
+                "`data.frequencies`."
             )
+        self.columns: Sequence[int] = range(self.first_column, self.first_column + self.samples)
         self.names = [name.strip() for name in header[3 : 3 + self.samples]]
 
     def _tabbed(self, text: bytes) -> bytes:
         return text.translate(*_AS_TABS) if self._is_csv else text
 
     def sites(self, wanted: np.ndarray) -> Iterator[Sites]:
-        """The file in pieces, with the `wanted` samples, counted from 0."""
         line, rest = self._first_line, b""
         with reading(self.path) as file:
             file.read(self._offset)
@@ -108,7 +140,7 @@ class SyncFile:
             )
 
     def _parsed(self, text: bytes, line: int, wanted: np.ndarray) -> Sites:
-        spans, pos, bases, bad = _parse(np.frombuffer(text, np.uint8), self.samples)
+        spans, pos, bases, letters, bad = _parse(np.frombuffer(text, np.uint8), self.samples)
         if bad >= 0:
             number = line + text.count(b"\n", 0, bad)
             cells = text[bad : text.index(b"\n", bad)].decode(errors="replace")
@@ -116,7 +148,7 @@ class SyncFile:
         starts = np.flatnonzero(spans[:, 1])
         names = [text[start:stop].decode(errors="replace") for start, stop in spans[starts]]
         contig = np.repeat(np.array(names, object), np.diff(starts, append=len(pos)))
-        return Sites(contig, pos, bases[:, wanted])
+        return Sites(contig, pos, bases[:, wanted], _BASE_OF_BYTE[letters])
 
 
 def _holds_counts(column: int, first: list[str], below: list[list[str]]) -> bool:
@@ -158,12 +190,12 @@ def _number(text: np.ndarray, at: int) -> tuple[int, int]:
 
 
 @numba.njit(cache=True, nogil=True)
-def _parse(text: np.ndarray, samples: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, int]:
-    """Whole lines as: the span of each contig name that differs from the last; positions; counts; and the
-    offset of the first bad line, or -1."""
+def _parse(text: np.ndarray, samples: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, int]:
+    """Whole lines as: the span of each contig name that differs from the last; positions; counts; reference
+    letters; and the offset of the first bad line, or -1."""
     most = min((text == _NEWLINE).sum(), len(text) // (2 * samples) + 1)
     spans, pos = np.zeros((most, 2), np.int64), np.empty(most, np.int64)
-    bases = np.zeros((most, samples, 4), np.uint32)
+    bases, letters = np.zeros((most, samples, 4), np.uint32), np.zeros(most, np.uint8)
     at, site, name_start, name_stop = 0, 0, 0, 0
     while at < len(text):
         start = at = _skip(text, at, True)
@@ -177,7 +209,8 @@ def _parse(text: np.ndarray, samples: int) -> tuple[np.ndarray, np.ndarray, np.n
             word = _skip(text, at, True)
             pos[site], at = _number(text, word)
             good = 0 < at - word <= 18 and at == _skip(text, at, False)
-            at = _skip(text, _skip(text, at, True), False)
+            at = _skip(text, at, True)
+            letters[site], at = text[at], _skip(text, at, False)
             for sample in range(samples):
                 at = _skip(text, at, True)
                 if text[at] == _DOT or text[at] == _DASH:
@@ -202,12 +235,12 @@ def _parse(text: np.ndarray, samples: int) -> tuple[np.ndarray, np.ndarray, np.n
             for offset in range(word, _skip(text, word, False)):
                 colons += text[offset] == _COLON
             if not good or colons == 5:
-                return spans, pos, bases, start
+                return spans, pos, bases, letters, start
             site += 1
         while text[at] != _NEWLINE:
             at += 1
         at += 1
-    return spans[:site], pos[:site], bases[:site], -1
+    return spans[:site], pos[:site], bases[:site], letters[:site], -1
 
 
 def write_sync(path: Path, data: Experiment) -> None:

@@ -13,7 +13,7 @@ import pysam
 
 from . import vcf
 from .er_data import BASES
-from .er_sync import Sites
+from .er_sync import Sites, base_index
 from .errors import PopgenError
 from .vcf import MAX_SNPS, NO_BASE, split_allele
 
@@ -36,6 +36,7 @@ class DepthVcf:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.dropped: dict[str, int] = Counter()
+        self.notes: list[str] = []
         self._text: vcf.VcfText | None = None
         if vcf.magic_number(path) == vcf.BCF_MAGIC:
             with vcf.open_bcf(path) as file:
@@ -49,6 +50,7 @@ class DepthVcf:
                 ) from None
             self.names = self._text.samples
         self.samples = len(self.names)
+        self.columns: Sequence[int] = range(self.first_column, self.first_column + self.samples)
 
     def sites(self, wanted: np.ndarray) -> Iterator[Sites]:
         """The SNPs that passed their filters, in pieces, with the `wanted` samples, counted from 0."""
@@ -102,16 +104,22 @@ class DepthVcf:
                         ) from None
 
     def _read(self, records: Iterable[tuple[int, Any]], wanted: list[int]) -> Sites:
-        contig, pos, bases = [], [], []
+        contig, pos, bases, reference = [], [], [], []
         for number, record in records:
             try:
                 for offset, reads in self._snps(record, wanted):
                     contig.append(record.chrom)
                     pos.append(record.pos + offset)
                     bases.append(reads)
+                    reference.append(record.ref[offset])
             except ValueError as error:
                 raise self._error(number, error) from None
-        return Sites(np.array(contig, object), np.array(pos), np.array(bases, np.uint32))
+        return Sites(
+            np.array(contig, object),
+            np.array(pos),
+            np.array(bases, np.uint32),
+            base_index(np.array(reference, str)),
+        )
 
     def _snps(self, record: Any, wanted: list[int]) -> list[tuple[int, np.ndarray]]:
         """Each SNP's offset within the record, and its reads by (pool, base)."""
