@@ -1,17 +1,18 @@
-"""Reads that a caller hid, put back by stochastic imputation.
+"""Reads that a caller hid, put back by imputation.
 
 A diploid caller takes a pool with few reads of the alternative allele for a homozygote, and GATK then
 writes its depths as `n,0`. Read as a frequency of 0, such cells look like drift; left out, they leave only
-the high values. So each is drawn from its posterior under a hidden Markov model of its SNP: drift on a grid
-of frequencies, from a start that the replicates share.
+the high values. So each gets its posterior mean under a hidden Markov model of its SNP: drift on a grid of
+frequencies, from a start that the replicates share.
 """
 
+import functools
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import linalg, optimize, special
+from scipy import linalg, optimize, special, stats
 
-from .er_data import Experiment, blocks, evenly_spaced
+from .er_data import Experiment, Forecaster, Frequencies, blocks, evenly_spaced
 
 #: The shares of reads below which a caller might hide an allele. GATK's lies near 0.1, by base quality.
 THRESHOLDS = np.arange(0.03, 0.2, 0.005)
@@ -20,10 +21,12 @@ THRESHOLDS = np.arange(0.03, 0.2, 0.005)
 EDGE_SHARE, EDGE_CELLS = 0.4, 100
 #: Frequencies, spaced as drift moves them: evenly after an arcsine transform.
 GRID = np.sin(np.linspace(0, np.pi / 2, 41)) ** 2
+#: The share of reads at each, with errors of sequencing.
+_READ = np.clip(GRID, 1e-4, 1 - 1e-4)
 #: SNPs times samples in which an edge is sought, and that are imputed at once.
 SEARCHED_CELLS, BLOCK_CELLS = 1_000_000, 50_000
-#: Draws of a cell's reads, of which the first that would have been hidden is kept.
-TRIES = 30
+#: Deeper cells are imputed as if they had this depth.
+DEEPEST = 500
 
 
 @dataclass(frozen=True)
@@ -51,10 +54,15 @@ def find_censoring(reads: np.ndarray, depth: np.ndarray) -> Censoring | None:
     return found
 
 
-def restore_censored(
-    data: Experiment, reference: np.ndarray, train_until: int, rng: np.random.Generator
-) -> list[str]:
-    """Impute hidden reads in place, and return a note if there were any.
+@dataclass(frozen=True)
+class Imputation:
+    note: str
+    sd: np.ndarray
+    """(SNP, replicate, training time): of the true frequency where its reads were imputed; elsewhere 0."""
+
+
+def restore_censored(data: Experiment, reference: np.ndarray, train_until: int) -> Imputation | None:
+    """Impute hidden reads in place, if there are any.
 
     `reference` is each SNP's base in the genome. Training samples are imputed from training samples alone.
     """
@@ -69,25 +77,32 @@ def restore_censored(
     censoring = find_censoring(searched.counts, searched.depth)
     # A few clones leave gaps too, but for the reference allele alike.
     if not censoring or find_censoring(searched.depth - searched.counts, searched.depth):
-        return []
+        return None
     fitted = searched[evenly_spaced(len(searched), BLOCK_CELLS // training)]
     rate, cells = DriftChain(fitted, censoring).likeliest_rate(), 0
+    trained = data.samples[:training]
+    sd = np.zeros((len(data), len(trained.replicates), len(trained.times)), np.float16)
     for block in blocks(len(rows), BLOCK_CELLS // len(data.samples.time)):
         whole = alternative(rows[block], len(data.samples.time))
         hidden = (whole.counts == 0) & (censoring.most_hidden(whole.depth) > 0)
         affected, cells = rows[block][hidden.any(1)], cells + int(hidden.sum())
         whole = whole[hidden.any(1)]
-        reads = DriftChain(whole, censoring).impute(rate, rng)
+        reads, spread = DriftChain(whole, censoring).impute(rate)
         if training < reads.shape[1]:
-            reads[:, :training] = DriftChain(whole.of_samples(slice(training)), censoring).impute(rate, rng)
+            reads[:, :training], spread = DriftChain(whole.of_samples(slice(training)), censoring).impute(
+                rate
+            )
+        # A replicate without a first sample of its own gets their mean, not their sum.
+        sd[affected] = trained.on_grid(spread) / np.maximum(trained.on_grid(np.ones(training)), 1)
         tracks_reference = whole.alleles[:, 0] == reference[affected]
         data.counts[affected] = _of_other_allele(replace(whole, counts=reads), tracks_reference)
-    return [
+    note = (
         f"The caller seems to have written an alternative allele with under {censoring.threshold:.0%} of a "
         f"pool's reads as absent, as GATK's reference blocks do. Those reads were imputed in {cells:,} cells "
         f"({cells / data.depth.size:.0%}), held-out ones too. Counts from a pileup would be better; "
         "`data.restore_censored: false` keeps the zeros."
-    ]
+    )
+    return Imputation(note, sd)
 
 
 def _of_other_allele(data: Experiment, where: np.ndarray) -> np.ndarray:
@@ -99,8 +114,8 @@ class DriftChain:
 
     def __init__(self, data: Experiment, censoring: Censoring) -> None:
         self.data, self.censoring, samples = data, censoring, data.samples
-        #: The likelihood of each frequency, (sample, SNP, GRID).
-        self.emission = np.stack([self._emission(sample) for sample in range(len(samples.time))])
+        #: (sample, SNP, GRID): the likelihood of each frequency, and the share of reads that it would hide.
+        self.emission, self.hidden = np.stack([self._emission(i) for i in range(len(samples.time))], 1)
         #: Each later sample's predecessor in its replicate, or -1 for the start.
         self.parent: dict[int, int] = {}
         latest: dict[int, int] = {}
@@ -110,27 +125,27 @@ class DriftChain:
         self.generation = np.r_[samples.generation, samples.times[0]]
 
     def _emission(self, sample: int) -> np.ndarray:
-        """Binomial, with the reads discounted for the sampling of the pool."""
-        depths, index = np.unique(self.data.depth[:, sample].astype(float), return_inverse=True)
-        worth = 1 / (1 + np.maximum(depths - 1, 0) / self.data.samples.chromosomes[sample])
-        p, effective = np.clip(GRID, 1e-4, 1 - 1e-4), (depths * worth)[:, None]
-        reads = (self.data.counts[:, sample] * worth[index])[:, None]
-        log = reads * special.logit(p) + effective[index] * np.log1p(-p)
-        likelihood = np.exp(log - log.max(1, keepdims=True))
-        most = (self.censoring.most_hidden(depths) * worth)[:, None]
-        none, few = (1 - p) ** effective, special.betainc(np.maximum(effective - most, 1e-9), most + 1, 1 - p)
-        zero = reads[:, 0] == 0
-        likelihood[zero] = (none + self.censoring.probability * (few - none))[index[zero]]
-        return likelihood
+        """Where both alleles were read: binomial, with the reads discounted for the sampling of the pool."""
+        reads, depth = (
+            values[:, sample, None].astype(float) for values in (self.data.counts, self.data.depth)
+        )
+        pool, zero = float(self.data.samples.chromosomes[sample]), reads[:, 0] == 0
+        log = (reads * special.logit(_READ) + depth * np.log1p(-_READ)) / (
+            1 + np.maximum(depth - 1, 0) / pool
+        )
+        found = np.stack([np.exp(log - log.max(1, keepdims=True)), np.zeros_like(log)])
+        depths, index = np.unique(np.minimum(depth[zero, 0], DEEPEST), return_inverse=True)
+        if zero.any():
+            found[:, zero] = np.stack([_zero(self.censoring, int(n), pool) for n in depths], 1)[:, index]
+        return found
 
     def _backward(self, rate: float) -> tuple[np.ndarray, dict[int, np.ndarray], float]:
         """The likelihood of each sample and its successors (the start's is last), the transitions into each
         sample, and the log likelihood, for a drift of `rate` p (1 - p) a generation."""
-        up, down, diversity = np.diff(GRID)[1:], np.diff(GRID)[:-1], (GRID * (1 - GRID))[1:-1]
-        generator = np.diag(np.r_[0, diversity / up / (up + down)], 1)
-        generator += np.diag(np.r_[diversity / down / (up + down), 0], -1)
-        generator -= np.diag(generator.sum(1))
-        gaps = {child: self.generation[child] - self.generation[up] for child, up in self.parent.items()}
+        generator = _drift_generator()
+        gaps = {
+            child: self.generation[child] - self.generation[parent] for child, parent in self.parent.items()
+        }
         by_gap = {gap: np.maximum(linalg.expm(generator * rate * gap), 1e-12) for gap in set(gaps.values())}
         onward, log_likelihood = np.concatenate([self.emission, np.ones_like(self.emission[:1])]), 0.0
         for sample in reversed(range(len(self.emission))):
@@ -149,25 +164,53 @@ class DriftChain:
         )
         return float(np.exp(fit.x) / span)
 
-    def impute(self, rate: float, rng: np.random.Generator) -> np.ndarray:
-        """The counts, with a draw from the posterior for each zero."""
-
-        def draw(weights: np.ndarray) -> np.ndarray:
-            sums = weights.cumsum(1)
-            return (sums < rng.random((len(sums), 1)) * sums[:, -1:]).sum(1)
-
-        onward, transitions, _ = self._backward(rate)
-        state = np.tile(draw(onward[-1]), (len(onward), 1))
+    def impute(self, rate: float) -> tuple[np.ndarray, np.ndarray]:
+        """(SNP, sample): the counts with each zero's posterior mean, and there the true frequency's sd."""
+        posterior, transitions, _ = self._backward(rate)
+        posterior[:-1][self.data.samples.time == 0] = posterior[-1]
         for sample, parent in self.parent.items():
-            state[sample] = draw(transitions[sample][state[parent]] * onward[sample])
-        counts = self.data.counts.copy()
-        snp, column = np.nonzero(counts == 0)
-        for _ in range(TRIES):
-            pool, depth = self.data.samples.chromosomes[column], self.data.depth[snp, column]
-            pool = np.ceil(pool).astype(int)
-            reads = rng.binomial(depth, rng.binomial(pool, GRID[state[column, snp]]) / pool)
-            most = self.censoring.most_hidden(depth)
-            counts[snp, column] = np.minimum(reads, most)
-            shown = (reads > most) | (reads > 0) & (rng.random(len(reads)) > self.censoring.probability)
-            snp, column = snp[shown], column[shown]
-        return counts
+            step = transitions[sample]
+            posterior[sample] *= (posterior[parent] / (posterior[sample] @ step.T + 1e-300)) @ step
+        posterior, depth = posterior[:-1], self.data.depth
+        reads = np.rint((posterior * self.hidden).sum(2).T * depth).astype(depth.dtype)
+        sd = np.sqrt(np.maximum(posterior @ GRID**2 - (posterior @ GRID) ** 2, 0)).T
+        return self.data.counts + reads, sd * ((self.data.counts == 0) & (depth > 0))
+
+
+def _drift_generator() -> np.ndarray:
+    """Rates of steps to the neighbours on the GRID that keep the mean and add a variance of p (1 - p)."""
+    up, down, diversity = np.diff(GRID)[1:], np.diff(GRID)[:-1], (GRID * (1 - GRID))[1:-1]
+    rates = np.diag(np.r_[0, diversity / up / (up + down)], 1)
+    rates += np.diag(np.r_[diversity / down / (up + down), 0], -1)
+    return rates - np.diag(rates.sum(1))
+
+
+@functools.lru_cache(20_000)
+def _zero(censoring: Censoring, depth: int, pool: float) -> np.ndarray:
+    """(2, GRID): the beta-binomial chance that a cell shows no read, and the mean share that it then
+    hides."""
+    reads, size = np.arange(censoring.most_hidden(np.array(depth)) + 1)[:, None], max(pool - 1, 1)
+    chance = stats.betabinom.pmf(reads, depth, _READ * size, (1 - _READ) * size) + 1e-100
+    chance[1:] *= censoring.probability
+    return np.stack([chance.sum(0), (reads * chance).sum(0) / chance.sum(0) / max(depth, 1)])
+
+
+class WithImputationError(Forecaster):
+    """A method that denoises, but took imputed reads for real ones. Its beliefs get the variance they
+    lack."""
+
+    denoises = True
+
+    def __init__(self, method: Forecaster, imputation: Imputation) -> None:
+        self.method, self.sd, self.block = method, imputation.sd, method.block
+
+    def beliefs(self, rows: slice) -> list[Frequencies]:
+        ahead, past = self.method.beliefs(rows)
+        lacking = np.fmax(self.sd[rows].astype(float) ** 2 - past.sd**2, 0)
+        return [
+            Frequencies(belief.mean, np.sqrt(belief.sd**2 + more))
+            for belief, more in ((ahead, lacking[..., -1:]), (past, lacking))
+        ]
+
+    def forecast(self, rows: slice) -> Frequencies:
+        return self.beliefs(rows)[0]

@@ -14,7 +14,7 @@ import numpy as np
 from scipy.stats import median_abs_deviation
 
 from .compute import track
-from .er_censoring import restore_censored
+from .er_censoring import Imputation, restore_censored
 from .er_data import BY_SNP, FOUNDERS, Experiment, Samples, blocks
 from .er_design import read_design
 from .er_frequencies import FrequencyTable
@@ -50,6 +50,7 @@ class Accounting:
     repeated_founder_samples: int = 0
     labels: list[str] = field(default_factory=list)
     """Where in the file each sample of the experiment stands."""
+    imputation: Imputation | None = None
 
 
 class Reads:
@@ -65,7 +66,7 @@ class Reads:
         self.design = read_design(spec, self.source)
         self.samples = self.design.samples
 
-    def load(self, train_until: int, cache: Path, seed: int = 1) -> tuple[Experiment, Accounting]:
+    def load(self, train_until: int, cache: Path) -> tuple[Experiment, Accounting]:
         """The SNPs, and an account of what was kept and dropped."""
         training = int((self.samples.generation <= train_until).sum())
         settings = [
@@ -96,9 +97,9 @@ class Reads:
             notes.append(
                 f"{summed:,} further libraries were added to the pool of their replicate and generation."
             )
-        if self.spec.restore_censored:
-            notes += restore_censored(data, reference, train_until, np.random.default_rng(seed))
-        return _summed(data, pool_of), replace(account, notes=notes, labels=labels)
+        imputation = restore_censored(data, reference, train_until) if self.spec.restore_censored else None
+        notes += [imputation.note] if imputation else []
+        return _summed(data, pool_of), replace(account, notes=notes, labels=labels, imputation=imputation)
 
     def _check(
         self, data: Experiment, pool_of: np.ndarray, libraries: list[str], pools: list[str]

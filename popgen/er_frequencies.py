@@ -67,7 +67,7 @@ class _Layout:
             found = part.numbers(column, what)
             wrong, expected = (found < 0) | (found > 1e9), f"a {what} from 0 to a billion"
             # An effective depth need not be whole, but 1,000 must not be read as 1.
-            wrong |= (np.strings.find(text, ",") > 0) & (found == found.round())
+            wrong |= np.strings.str_len(np.strings.partition(text, np.array(",", text.dtype))[2]) == 3
         if wrong.any():
             row = wrong.argmax()
             raise part.error(row, f"expected {expected} in column {column + 1}, found {text[row]!r:.40}")

@@ -4,9 +4,10 @@ Drift and selection lead each replicate along a path of its own, away from commo
 heterozygosity. Every limit is set by the experiment's own steps, and none assumes that SNPs are unlinked.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -74,6 +75,10 @@ class PoolDistances:
         #: How much less p(1-p) the column's pool has than the row's. Drift makes it equal their distance.
         self.loss = kept - kept.T
         self.diversity = kept.diagonal()
+        #: Hudson's, as a ratio of sums, less the sampling of reads and of the pools' individuals.
+        pooled = kept / self.samples.chromosomes[:, None]
+        self.fst = (self.distance - pooled - pooled.T) / np.maximum(self.distance + kept + kept.T, 1e-9)
+        np.fill_diagonal(self.fst, 0)
 
     def error(self, first: int, second: int) -> float:
         """The standard error of a distance from the sampling of reads. Rare alleles count for little."""
@@ -121,7 +126,7 @@ class Pedigree:
         return bool(self.distance[first, second] > limit)
 
     def _fst(self, first: int, second: int) -> str:
-        return f"Fst {min(self.distance[first, second] / 2, 1):.2g}"
+        return f"Fst {self.between.fst[first, second]:.2g}"
 
     def copied(self) -> PoolFault | None:
         between = self.between
@@ -326,3 +331,30 @@ def library_faults(between: PoolDistances, pool_of: np.ndarray, names: Sequence[
         elif between.distance[pair] > sampling + LIBRARY_DISTANCE + STANDARD_ERRORS * between.error(*pair):
             faults.append(PoolFault(pair, f"{both} differ too much to be libraries of one pool."))
     return faults[:MOST_FAULTS]
+
+
+def describe_pools(
+    data: Experiment, labels: Sequence[str], noise: Mapping[str, float]
+) -> list[dict[str, Any]]:
+    """Each pool, for result.json. `noise` is what a model found beyond sampling, by the pool's name."""
+    between, samples = PoolDistances(data), data.samples
+    first = np.flatnonzero((samples.time == 0) & between.depth.any(0))
+    pools = []
+    for pool, name in enumerate(samples.names):
+        depth, others = between.depth[:, pool], first[first != pool]
+        read = depth[depth > 0]
+        from_start = between.fst[pool, others].mean() if len(read) and len(others) else np.nan
+        pools.append(
+            {
+                "name": name,
+                "source": labels[pool] if labels else None,
+                "median_depth": float(np.median(depth)),
+                "share_without_reads": float((depth == 0).mean()),
+                "fst_from_start": float(from_start),
+                "sampling_noise": float(1 / samples.chromosomes[pool] + np.mean(1 / read))
+                if len(read)
+                else None,
+                "extra_noise": noise.get(name),
+            }
+        )
+    return pools

@@ -9,6 +9,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from .er_data import BASES, Bands, Experiment, Samples, evenly_spaced
+from .er_quality_report import add_pools
 from .er_results import LdByDistance, ne_caveat, read_bands, state_space_models
 from .er_selection import SelectionTest
 from .er_selection_report import add_selection
@@ -53,6 +54,8 @@ def write_report(
         page.note(line)
 
     add_selection(page, result, data, truth, s, tests)
+
+    add_pools(page, result["pools"], data)
 
     page.heading("Trajectories")
     height = np.max([test.minus_log10_p for test in tests] or np.abs(list(s.values())), 0)

@@ -8,8 +8,10 @@ import numpy as np
 
 from .compute import thread_count, using_threads
 from .er_baselines import NoChange, WrightFisher, estimate_ne, estimate_s, given_ne, mean_ne
+from .er_censoring import WithImputationError
 from .er_counts import Accounting, Reads
 from .er_data import Experiment, Forecaster, Samples
+from .er_quality import describe_pools
 from .er_results import (
     REGION_FILES,
     describe_data,
@@ -84,7 +86,7 @@ class ForecastPlan:
         """All the samples, with a simulation's truth or the account of a file."""
         spec, truth, account = self.spec, None, None
         if self.reads:
-            data, account = self.reads.load(self.train_until, cache, spec.seed)
+            data, account = self.reads.load(self.train_until, cache)
         else:
             assert spec.simulate
             data, truth = load_simulated(spec.simulate, spec.seed, self.train_until, cache)
@@ -159,13 +161,16 @@ def _work(plan: ForecastPlan, run: Run) -> dict[str, Any]:
         method = NoChange(training, plan.generations)
     else:
         method = VaeForecaster(training, spec, plan.generations, run)
-    path = write_forecast(run, training, method, plan.generations)
+    imputation = account.imputation if account and method.denoises else None
+    written = WithImputationError(method, imputation) if imputation else method
+    path = write_forecast(run, training, written, plan.generations)
 
     tests = selection_tests(models, spec.state_space.fdr)
     described, notes = plan.describe(data, account)
     result: dict[str, Any] = {"format": FORMAT, "method": spec.method, "label": spec.label, "data": described}
     result |= describe_estimates(training, truth, ne, np.concatenate(list(s.values()))) | method.describe()
     result["selection"] = selection(run, parts, truth, s, tests, spec.state_space.fdr)
+    result["pools"] = describe_pools(data, account.labels if account else [], _extra_noise(models))
     result |= {"scores": None, "ld": None}
     pairs = None
     with dispensable("The scores", notes):
@@ -180,6 +185,16 @@ def _work(plan: ForecastPlan, run: Run) -> dict[str, Any]:
 
         write_report(scratch, result, run.provenance(), data, truth, path, s, tests, pairs)
     return result
+
+
+def _extra_noise(models: Mapping[str, StateSpaceForecaster]) -> dict[str, float]:
+    """Each training pool's fitted noise, by its name."""
+    fitted = ((model.data.samples, model.drift) for model in models.values())
+    return {
+        name: noise
+        for samples, drift in fitted
+        for name, noise in zip(samples.names, drift.noise_of(samples).tolist(), strict=True)
+    }
 
 
 def check_forecast(

@@ -34,14 +34,16 @@ def founders_of(snps, lines, rng):
     return Founders(founders.pos[varies], np.packbits(alleles[varies], axis=1), founders.haplotypes)
 
 
-def pedigree(founders, targets, s, rng):
+def pedigree(founders, targets, s, clonal, rng):
     carried, count = np.ascontiguousarray(founders.alleles(targets).T), founders.haplotypes
     sources, positions, gametes = [], [], []
     for generation in range(GENERATIONS[-1]):
         fitness = (1 + (carried[0::2] + carried[1::2]) * s / 2).prod(1)
         source = 2 * rng.choice(count // 2, count, p=fitness / fitness.sum()) + rng.integers(0, 2, count)
-        within = rng.poisson(CONTIGS * MORGANS * count)
-        between, boundary = np.nonzero(rng.random((count, CONTIGS - 1)) < 0.5)
+        if clonal:
+            source = np.repeat(source[::2] // 2 * 2, 2) + np.arange(count) % 2
+        within = rng.poisson(CONTIGS * MORGANS * count * (not clonal))
+        between, boundary = np.nonzero(rng.random((count, CONTIGS - 1)) < 0.5 * (not clonal))
         gamete = np.r_[rng.integers(0, count, within), between]
         pos = np.r_[rng.uniform(0, CONTIGS * LENGTH, within), (boundary + 1) * LENGTH + 0.5]
         order = np.lexsort((pos, gamete))
@@ -55,7 +57,7 @@ def pedigree(founders, targets, s, rng):
     return Pedigree(np.array(sources), np.concatenate(positions), np.concatenate(gametes), carried)
 
 
-def linked(seed, targets, lines=0, snps=8000, replicates=5, acts=None, treatment_of=()):
+def linked(seed, targets, lines=0, snps=8000, replicates=5, acts=None, treatment_of=(), clonal=False):
     """An experiment, the rows of its targets, which start between 0.1 and 0.6, and their s.
 
     `acts`, (replicate, target), multiplies s.
@@ -68,7 +70,7 @@ def linked(seed, targets, lines=0, snps=8000, replicates=5, acts=None, treatment
     s = rng.choice([0.05, 0.1, 0.15], targets)
     by_replicate = s * (np.ones((replicates, 1)) if acts is None else acts)
     copies = allele_counts(
-        founders, [pedigree(founders, rows, own, rng) for own in by_replicate], GENERATIONS
+        founders, [pedigree(founders, rows, own, clonal, rng) for own in by_replicate], GENERATIONS
     )
     later = copies[..., 1:].transpose(0, 2, 1).reshape(len(copies), -1)
     true = np.column_stack([copies[:, 0, 0], later]).astype(np.int64)

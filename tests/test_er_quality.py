@@ -5,7 +5,7 @@ import pytest
 from er_experiments import as_files, design_rows, unlinked, write_rows
 from er_faults import faults_of, plant
 
-from popgen import PopgenError
+from popgen import PopgenError, forecast
 from popgen.er_counts import Reads
 from popgen.er_run import check_forecast
 from popgen.er_spec import Data
@@ -71,3 +71,30 @@ def test_sites_of_outlying_depth_in_training_are_dropped(tmp_path):
     assert np.setdiff1d(data.pos, kept.pos).tolist() == data.pos[100:130].tolist()
     assert account.dropped == {"outlying depth": 30}
     assert len(load(files | {"drop_deep_sites": False}, tmp_path)[0]) == len(data)
+
+
+def test_a_swap_of_the_last_two_pools_is_told_from_a_noisy_pool():
+    data, order = clean(), np.arange(16)
+    order[[8, 12]] = 12, 8
+    (fault,) = faults_of(replace(data, counts=data.counts[:, order], depth=data.depth[:, order]))
+    assert set(fault.pools) == {8, 12}
+    rng = np.random.default_rng(0)
+    data.counts[:, 8] = rng.binomial(
+        data.depth[:, 8], rng.binomial(12, data.counts[:, 8] / data.depth[:, 8]) / 12
+    )
+    assert not faults_of(data)
+
+
+def test_the_result_and_the_report_describe_each_pool(tmp_path):
+    data, rng = clean(), np.random.default_rng(0)
+    data.counts[:, 5] = rng.binomial(
+        data.depth[:, 5], rng.binomial(20, data.counts[:, 5] / data.depth[:, 5]) / 20
+    )
+    spec = {"data": as_files(tmp_path, data), "ld": {"focal_snps": 0}}
+    result = forecast(spec, out=tmp_path / "out")
+    pools = result["pools"]
+    assert result["notes"] == [] and max(pools, key=lambda pool: pool["extra_noise"]) is pools[5]
+    assert pools[5]["source"] == "R2_G10 (column 9)" and pools[5]["median_depth"] == pytest.approx(60, abs=1)
+    # Hudson's Fst between a population and its ancestor is half of the drift, t / (2 Ne).
+    assert np.mean([pool["fst_from_start"] for pool in pools[-4:]]) == pytest.approx(30 / 1200, rel=0.12)
+    assert "R2_G10 (column 9)" in (tmp_path / "out" / "report.html").read_text()

@@ -196,7 +196,7 @@ def test_pool_sizes_by_sample(files, tmp_path):
     [
         ([[4, 1, 0], [10, 1, 5]], "line 3: column 10 holds no read counts.* 4 to 9"),
         ([[1, 1, 0], [2, 1, 5]], "line 2: column 1 holds no read counts"),
-        ([[4, 1, 0], [4, 1, 5]], "line 3: column 4 is on line 2 too"),
+        ([[4, 1, 0], [4, 1, 5]], r"line 3: R1_G0 \(column 4\) is on line 2 too"),
         ([[4, 1, 0], [5, 2, 0]], "expected 2 to 100 generations, found 1"),
         ([[4, 1, 0], [5, 1, "day 5"]], "line 3: expected a number for the generation"),
         ([[4, 1, -1], [5, 1, 5]], "line 2: expected a generation from 0"),
