@@ -35,7 +35,7 @@ help:
 	@awk '/^##@ /{print "\n" substr($$0, 5)} /^## /{print " " substr($$0, 3)}' Makefile
 
 ##@ Start here
-## setup          Build .venv from the lock file; the other targets do so when needed
+## setup          Build .venv from the lock file, and compile; the other targets do so when needed
 ## demo           Infer a history, with no model, from the bundled 1000 Genomes excerpt
 ## demo-er        Forecast a simulated Evolve-and-Resequence experiment
 
@@ -48,6 +48,7 @@ $(VENV)/bin/popgen: $(if $(filter .venv,$(VENV)),docker/requirements-dev.txt)
 	$(PY) -m pip install --quiet --require-hashes --no-deps -r docker/requirements-dev.txt || \
 		{ echo "Error: the lock did not install; docs/cluster.md says what each platform needs" >&2; exit 1; }
 	$(PY) -m pip install --quiet --no-index --no-deps --no-build-isolation -e .
+	$(POPGEN) compile
 	@touch $@
 
 # Opens a page, if there is a desktop and a person at the terminal.

@@ -27,7 +27,8 @@ COPY data /opt/source/data
 COPY docker/popgen_caches.py /opt/venv/lib/python3.11/site-packages/
 RUN /opt/venv/bin/pip install --quiet --no-cache-dir --no-index --no-deps --no-build-isolation /opt/source \
     && echo 'import popgen_caches' > /opt/venv/lib/python3.11/site-packages/popgen_caches.pth \
-    && chmod -R a+rX /opt/venv/lib/python3.11/site-packages/popgen* \
+    && NUMBA_CACHE_DIR=/opt/compiled /opt/venv/bin/popgen compile \
+    && chmod -R a+rX /opt/compiled /opt/venv/lib/python3.11/site-packages/popgen* \
     && rm -r /opt/source
 
 ENV PATH=/opt/venv/bin:/usr/local/bin:/usr/bin:/bin LANG=C.UTF-8 PYTHONDONTWRITEBYTECODE=1 PYTHONNOUSERSITE=1

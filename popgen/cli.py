@@ -3,6 +3,7 @@
 import logging
 import signal
 import sys
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -192,6 +193,29 @@ def simulate(run: Path, **options: Any) -> None:
 def compare(runs: tuple[Path, ...], out: Path, force: bool) -> None:
     """Rank models fitted to the same data, on held-out blocks."""
     _conclude(popgen.compare(runs, out=out, force=force), out / "compare.html")
+
+
+@commands.command("compile")
+def compile_() -> None:
+    """Compile popgen's numerical code for this machine now, so that the first fit need not."""
+    from .spec import BUNDLED
+
+    click.echo("Compiling, which takes a minute or two.", err=True)
+    logging.getLogger("popgen").setLevel(logging.WARNING)
+    # The shortest runs of the demos that still reach their compiled code.
+    brief = {
+        "match.effort": 0.05,
+        "match.max_rounds": 2,
+        "evaluation_windows": 100,
+        "data.haplotypes.CEU": 16,
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        for model in ("auto", "const"):
+            overrides = brief | {"model": model, "clean": model == "const"}
+            popgen.fit(BUNDLED / "specs/demo.yaml", out=Path(folder, model), overrides=overrides)
+        popgen.forecast(
+            BUNDLED / "specs/er/demo.yaml", out=Path(folder, "er"), overrides={"simulate.snps": 2000}
+        )
 
 
 @commands.group()

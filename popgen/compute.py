@@ -1,13 +1,11 @@
-"""Progress bars with the time left. They are silent unless the `popgen` logger shows INFO.
-
-Cores and devices: how many threads work, and where the networks run.
-"""
+"""Cores and devices: how many threads work, where the networks run, and bars that show their progress."""
 
 import contextlib
 import functools
 import logging
 import os
 import random
+import shutil
 import sys
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
@@ -119,8 +117,8 @@ def load_keras() -> ModuleType:
 
 
 def choose_device(wanted: str) -> str:
-    """`gpu` or `cpu`, for a spec's `device`."""
-    if wanted == "cpu":
+    """`gpu` or `cpu`, for a spec's `device`. Only `gpu`, or NVIDIA's driver, is worth the wait for Keras."""
+    if wanted == "cpu" or (wanted == "auto" and not shutil.which("nvidia-smi")):
         return "cpu"
     if load_keras().backend.backend() == "tensorflow":
         import tensorflow as tf
@@ -139,7 +137,10 @@ log = logging.getLogger(__name__)
 def track(
     items: Iterable | None, what: str, *, total: float | None = None, done: float = 0, unit: str = "step"
 ) -> tqdm:
-    """Iterate over `items` with a bar or, given None, return a bar to `update`. `done` is a resumed start."""
+    """Iterate over `items` with a bar or, given None, return a bar to `update`. `done` is a resumed start.
+
+    It is silent unless the `popgen` logger shows INFO.
+    """
     live = sys.stderr.isatty()
     return tqdm(
         items,

@@ -28,6 +28,9 @@ _MOST_STEPS, _CONVERGED = 60, 0.05
 _LONGEST_STEP = 1.5
 #: Of Gibbs sampling; and the degrees of freedom of the prior on a learned scale, which is weak.
 _SWEEPS, _SCALE_FREEDOM = 4000, 4
+#: Draws keep within about this of the mode. Where the data is silent its quadratic is a slope without end,
+#: down which heavy tails would let them run.
+_REACH = 5.0
 
 
 class Quadratic(NamedTuple):
@@ -84,6 +87,7 @@ class StudentPrior:
         rows = self.combinations / self.scale[:, None]
         offset = rows @ point - self.centre / self.scale
         away, factor, draws = offset, np.ones(len(rows)), np.empty((_SWEEPS, len(point)))
+        information = data.information + np.eye(len(point)) / _REACH**2
         for draw in draws:
             weight = rng.gamma((self.freedom + 1) / 2, 2 / (self.freedom + factor * away**2))
             squares = (weight * away**2)[shared]
@@ -91,7 +95,7 @@ class StudentPrior:
                 (_SCALE_FREEDOM + len(squares)) / 2, 2 / (_SCALE_FREEDOM + squares.sum())
             )
             weighed = rows.T * (weight * factor)
-            root = np.linalg.cholesky(data.information + weighed @ rows)
+            root = np.linalg.cholesky(information + weighed @ rows)
             pull = linalg.solve_triangular(root, -data.gradient - weighed @ offset, lower=True)
             draw[:] = linalg.solve_triangular(root.T, pull + rng.standard_normal(len(point)))
             away = offset + rows @ draw

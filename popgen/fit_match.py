@@ -63,7 +63,10 @@ class Matched:
     @property
     def verdict(self) -> Verdict:
         fitted, touched = len(self.problem.space.free), self.summaries.touched
-        return Verdict.of(self.problem, self.posterior.prediction, fitted, touched, converged=self.converged)
+        verdict = Verdict.of(
+            self.problem, self.posterior.prediction, fitted, touched, converged=self.converged
+        )
+        return verdict.allowing_for(self.estimates.get("singleton_error"))
 
 
 class _Rounds:

@@ -23,14 +23,16 @@ from .fit_spec import FitSpec
 from .fit_summary import gravity, may_be_zero, summary_lines
 from .fit_verdict import Verdict, discriminate
 from .gan_anneal import anneal
+from .gan_archive import save_network
 from .gan_network import Architecture
 from .gan_statistics import evaluate
 from .gan_training import Training
 from .gan_windows import TooFewWindows
 from .genome_store import Genome
+from .report import number
 from .runs import Run, dispensable
 from .sim_generator import Scenario
-from .sim_models import Estimate, ImpossibleHistory
+from .sim_models import Estimate, ImpossibleHistory, is_of_history
 from .storage import plain, write_json
 
 log = logging.getLogger(__name__)
@@ -89,10 +91,21 @@ def _spectrum(problem: Problem, prediction: Prediction) -> list[dict[str, Any]]:
     ]
 
 
+def _announce(problem: Problem, estimates: dict[str, Estimate]) -> None:
+    """The history's estimates, while they are still to be judged and drawn."""
+    found = [
+        f"{name} {number(one.value)}"
+        for name, one in problem.reported(estimates).items()
+        if is_of_history(name)
+    ]
+    log.info("Estimated: %s", "; ".join(found))
+
+
 def _by_matching(run: Run, spec: FitSpec, setup: Setup, training: Training) -> Fitted:
     generator, started = setup.generator, run.seconds
     matched = match(run, spec.match, training, setup.problem)
     seconds, scenario = run.seconds - started, _scenario(setup, matched.estimates)
+    _announce(matched.problem, matched.estimates)
     verdict, network, prediction = matched.verdict, None, matched.posterior.prediction
     with dispensable("The discriminator", matched.notes), suppress(TooFewWindows):
         accuracy, trained = discriminate(
@@ -164,6 +177,7 @@ def _by_annealing(run: Run, spec: FitSpec, setup: Setup, training: Training) -> 
         "anneal": {"iterations": len(outcomes[selected]["trace"]), "selected": selected, "runs": outcomes},
         "estimation_seconds": run.seconds - started,
     }
+    _announce(setup.problem, estimates)
     scenario, prediction = _scenario(setup, estimates), None
     with dispensable("The scorecard", notes):
         prediction = predict(generator, scenario, setup.problem.evidence, run.rng(4))
@@ -314,6 +328,8 @@ def carry_out(run: Run, spec: FitSpec) -> dict[str, Any]:
         fitted = (_by_matching if spec.method == "match" else _by_annealing)(run, spec, setup, training)
     result = _result(spec, setup, fitted, device)
 
+    if spec.model == "auto":
+        log.info("Estimated: %s", result["summary"][0])
     log.info("Writing the report")
     scenario, statistics, notes = fitted.scenario, None, result["notes"]
     with run.output("model.yaml") as path:
@@ -328,8 +344,6 @@ def carry_out(run: Run, spec: FitSpec) -> dict[str, Any]:
         write_json(run.staged("statistics.json"), statistics)
     if fitted.network:
         with dispensable("The discriminator's file", notes), run.output("discriminator.keras") as path:
-            from .gan_keras import save_network
-
             save_network(*fitted.network, path)
     with dispensable("The report", notes), run.output("report.html") as path:
         write_report(path, result | {"provenance": run.provenance()}, statistics, scenario.graph)

@@ -5,7 +5,8 @@ decides nothing: it varies with the seed, and answers to parameters of which the
 nothing.
 """
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
@@ -18,6 +19,7 @@ from .gan_network import Discriminator, scaled_architecture
 from .gan_training import Accuracy, Training, held_out_accuracy, new_discriminator, train
 from .gan_windows import WindowSource
 from .sim_generator import Generator, Scenario
+from .sim_models import Estimate
 
 #: The share of blocks kept for scoring a discriminator.
 _HELD_OUT = 0.4
@@ -30,6 +32,9 @@ _MISS_Z, _MISS_SHARE = 3.0, 0.02
 _PASSES, _REJECTED = 1.1, 1.5
 #: To pass, it must have this many features more than parameters, typically known to within this share.
 _SPARE_FEATURES, _PRECISION = 2, 0.15
+#: A recent change of size shows mostly in singletons too. A fit that needs this share of them to be errors
+#: may only have hidden such a change.
+_MANY_ERRORS = 0.25
 #: Naming more touched parameters than this singles out none.
 _NAMED = 3
 
@@ -85,6 +90,8 @@ class Verdict:
     #: A sentence on linkage, if that did not fit at first.
     linkage: str
     accuracy: Accuracy | None = None
+    #: The share of singletons that the fit takes for false (+) or lost (-), if it fits only by many.
+    errors: float = 0.0
 
     @classmethod
     def of(
@@ -113,6 +120,14 @@ class Verdict:
             linkage,
         )
 
+    def allowing_for(self, singleton_error: Estimate | None) -> Self:
+        """No pass, if it rests on many errors in singletons."""
+        if self.status != "passed" or not singleton_error or not singleton_error.interval:
+            return self
+        low, high = singleton_error.interval
+        many = abs(singleton_error.value) > _MANY_ERRORS and low * high > 0
+        return replace(self, status="inconclusive", errors=singleton_error.value) if many else self
+
     @property
     def _widening(self) -> str:
         if len(self.touched) > _NAMED:
@@ -133,6 +148,13 @@ class Verdict:
                 self._widening,
                 "The estimates describe the nearest history that the model offers, which may not be the "
                 "true one.",
+            ]
+        elif self.errors:
+            kind, change = ("false", "growth") if self.errors > 0 else ("lost", "decline")
+            words = [
+                f"The model fits only if {abs(self.errors):.0%} of singletons are {kind}. Recent {change} "
+                "that it lacks would look much the same, so unless the calls are that poor, try a model "
+                "with it, or `model: auto`."
             ]
         elif self.status == "passed":
             words = [
@@ -172,5 +194,6 @@ def discriminate(
     seen, unseen = (WindowSource(generator, training.snps, blocks) for blocks in (~held_out, held_out))
     architecture = scaled_architecture(generator.layout, training.snps)
     network = new_discriminator(architecture, training.settings, training.device, rng)
-    train(network, seen, scenario, batches, training.settings.batch, rng)
-    return held_out_accuracy(network, unseen, scenario, training.windows, rng), network
+    batch = training.settings.batch
+    train(network, seen, scenario, math.ceil(seen.enough(batches * batch) / batch), batch, rng)
+    return held_out_accuracy(network, unseen, scenario, unseen.enough(training.windows), rng), network

@@ -1,7 +1,5 @@
 """The discriminator in Keras: the published network on all rows, and the same on distinct rows."""
 
-import warnings
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -85,12 +83,6 @@ def window_loss(labels: Any, logits: Any, entropy: float) -> Any:
     cross_entropy = ops.softplus(logits) - labels * logits
     own_entropy = ops.softplus(logits) - ops.sigmoid(logits) * logits
     return 2 * ops.mean(cross_entropy - entropy * own_entropy, axis=-1)
-
-
-def save_network(architecture: Architecture, weights: np.ndarray, path: Path) -> None:
-    """Write the plain network, which `keras.models.load_model` opens without popgen."""
-    with warnings.catch_warnings(action="ignore"), keras.device("cpu"):
-        build_network(architecture, weights, distinct=False).save(path)
 
 
 class _LastLogits(keras.metrics.Metric):  # type: ignore[name-defined]

@@ -18,6 +18,9 @@ from .sim_regions import Regions
 
 #: Simulated windows are made in jobs of this many, each with its own random stream.
 _JOB = 250
+#: Once each real SNP has been in this many windows, more teach a network only to know them by heart, and make
+#: no score more precise.
+_SHOWINGS = 10
 #: Genealogies behind the choice of a region's length.
 _PILOT_TREES = 16
 #: The paper's region, in bases, and the usual span of its window in human data.
@@ -98,6 +101,10 @@ class WindowSource:
                 f"too few SNPs: next to none of the {layout.snps:,} start a window of {snps} within one "
                 f"unbroken, callable stretch of one of the genome's {layout.blocks} blocks"
             )
+
+    def enough(self, count: int) -> int:
+        """`count`, or fewer if that would only show the same real windows again and again."""
+        return min(count, max(_JOB, _SHOWINGS * self._rows.total // self.snps))
 
     def _ends(self, position: np.ndarray, first: np.ndarray, stop: np.ndarray) -> np.ndarray:
         """Where the window from each row `first` ends."""

@@ -135,7 +135,7 @@ class Parameter(Section):
         else:
             power = _POWERS[self.scale]
             value = (low**power + unit * (high**power - low**power)) ** (1 / power)
-        return np.clip(value, low, high)
+        return np.minimum(np.maximum(value, low), high)
 
     def to_unit(self, value: float) -> float:
         """The inverse of `from_unit`."""

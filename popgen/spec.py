@@ -180,7 +180,7 @@ class RunSpec(Section):
     label: str = ""
     """A line for the top of the report, such as what the data is or that the schedule is reduced."""
     device: Literal["auto", "cpu", "gpu"] = "auto"
-    """Where networks run. `auto` takes a GPU if there is one; `gpu` fails without one."""
+    """Where networks run. `auto` takes an NVIDIA GPU if there is one; `gpu` takes any, or fails."""
 
     _origin: Origin
 

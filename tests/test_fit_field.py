@@ -101,19 +101,15 @@ def test_a_spectrum_gives_the_history(growth, tmp_path, masked):
         for b in range(40)
     ]
     data = {"spectrum": write_spectrum(tmp_path / "all.fs", loci, masked), "sequence_length": 5e6}
-    alone, measured = (
-        estimate(spec | {"data": one}, tmp_path)[0] for one in (data, data | {"bootstraps": replicates})
+    (alone, assumed), (measured, shown) = (
+        estimate(spec | {"data": one}, tmp_path) for one in (data, data | {"bootstraps": replicates})
     )
     assert holds(alone, "N_old", 8000, 0.12) and holds(measured, "N_old", 8000, 0.1)
     assert measured["parameters"]["N_now"]["low"] < 40_000 < measured["parameters"]["N_now"]["high"]
-    assert (
-        np.subtract(
-            *(
-                one["parameters"]["N_old"]["high"] - one["parameters"]["N_old"]["low"]
-                for one in (alone, measured)
-            )
-        )
-        > 0
+    # These loci are unlinked, which only the replicates can show.
+    per_tile = shown.problem.evidence.covariance * shown.problem.evidence.tiles
+    assert np.trace(assumed.problem.evidence.noise(per_tile)) > 1.5 * np.trace(
+        shown.problem.evidence.noise(per_tile)
     )
 
 

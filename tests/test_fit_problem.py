@@ -72,7 +72,7 @@ def test_a_spectrum_is_of_whole_individuals_who_may_be_inbred(posed):
 
 def test_what_is_not_used_is_named(posed):
     assert any("reco is not inferred" in note for note in posed(infer=["N1", "reco"]).notes)
-    assert any("`fixed.mut`" in note for note in posed({"sequence_length": "unknown"}).notes)
+    assert any("mutation rate sets no scale" in note for note in posed({"sequence_length": "unknown"}).notes)
 
 
 def test_relative_units_follow_the_graph_not_their_names(posed, tmp_path):

@@ -5,6 +5,7 @@ import pytest
 from genomes import source_of, study
 
 from popgen.compiled import EVEN_BITS, ONE, pack, unpack
+from popgen.gan_archive import save_network
 from popgen.gan_matmul import product
 from popgen.gan_network import Architecture
 from popgen.gan_numba import CompiledDiscriminator
@@ -45,16 +46,30 @@ def keras_pass(shape, weights, windows, labels, distinct):
     return logits.numpy(), np.concatenate([slope.numpy().ravel() for slope in slopes])
 
 
-@pytest.mark.parametrize(
-    "shape",
-    [
-        Architecture((70,), True, 36, 500, "sum"),
-        Architecture((40, 30), True, 36, 500, "max"),
-        Architecture((40, 30), False, 36, 500, "sum"),
-        Architecture((20, 50, 66), True, 55, 500, "mean", outputs=3),
-        Architecture((12,), False, 16, 500, "max"),
-    ],
-)
+SHAPES = [
+    Architecture((70,), True, 36, 500, "sum"),
+    Architecture((40, 30), True, 36, 500, "max"),
+    Architecture((40, 30), False, 36, 500, "sum"),
+    Architecture((20, 50, 66), True, 55, 500, "mean", outputs=3),
+    Architecture((12,), False, 16, 500, "max"),
+]
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_keras_opens_the_saved_network(shape, tmp_path):
+    from popgen import gan_keras
+
+    rng = np.random.default_rng(3)
+    weights = shape.initial_weights(rng)
+    weights += rng.normal(0, 0.01, len(weights)).astype(np.float32)
+    save_network(shape, weights, tmp_path / "a.keras")
+    inputs = gan_keras.encode(random_windows(shape, 5, rng), shape)
+    opened = gan_keras.keras.models.load_model(tmp_path / "a.keras")
+    expected = gan_keras.build_network(shape, weights, distinct=False)(inputs)
+    np.testing.assert_allclose(opened(inputs), expected, rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize("shape", SHAPES)
 def test_fast_paths_have_the_outputs_and_gradients_of_the_plain_network(shape):
     rng = np.random.default_rng(3)
     windows = random_windows(shape, 30, rng)

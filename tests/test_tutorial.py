@@ -63,8 +63,9 @@ def test_the_readers_own_model_wins_and_holds_the_truth(followed):
     assert all(
         own["parameters"][k]["low"] < value < own["parameters"][k]["high"] for k, value in TRUTH.items()
     )
-    assert (own["verdict"]["status"], constant["verdict"]["status"]) == ("passed", "rejected")
-    assert "share of SNPs with minor count" in constant["verdict"]["text"]
+    # So little data cannot tell this growth from false singletons, and the verdict must say that.
+    assert (own["verdict"]["status"], constant["verdict"]["status"]) == ("passed", "inconclusive")
+    assert "singletons are false. Recent growth" in constant["verdict"]["text"]
     ranking = read(folder / "comparison" / "compare.json")["ranking"]
     assert [(row["model"], row["worse"]) for row in ranking] == [("two_epochs", False), ("const", True)]
     assert "Preferred: two_epochs" in (folder / "comparison" / "compare.html").read_text()
