@@ -47,7 +47,7 @@ def _configuration(architecture: Architecture) -> dict[str, Any]:
     for _ in range(2):
         x = add("Dropout", add("Dense", x, units=HIDDEN, activation="relu"), rate=0.5)
     add("Dense", x, units=architecture.outputs)
-    ends = {"input_layers": [[layers[0]["name"], 0, 0]], "output_layers": [[layers[-1]["name"], 0, 0]]}
+    ends = {"input_layers": [layers[0]["name"], 0, 0], "output_layers": [layers[-1]["name"], 0, 0]}
     config = {"name": "discriminator", "layers": layers} | ends
     return {"module": "keras", "class_name": "Model", "config": config}
 
