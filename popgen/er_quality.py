@@ -28,6 +28,8 @@ STANDARD_ERRORS = 5.0
 #: A swap needs fewer, since the right order would be shorter by as much again; but not if the pools lie in
 #: so few dimensions that the first `AXES` hold this share of their variance. There paths cross by chance.
 SWAP_ERRORS, AXES, FLAT_SHARE = 1.5, 3, 0.9
+#: Nor in fewer bases than this, where real replicates stray and return as one block.
+SHORT_BASES = 2_000_000
 #: A replicate's last pool lies on the way to another if it has under this share of the usual last step.
 LAST_STEP_SHARE = 0.3
 #: Libraries of one pool differ this much through their preparation alone.
@@ -52,6 +54,7 @@ class PoolDistances:
     def __init__(self, data: Experiment) -> None:
         self.samples = data.samples
         rows = evenly_spaced(len(data), min(MOST_SNPS, MOST_CELLS // data.depth.shape[1]))
+        self.bases = int(np.maximum(np.diff(data.pos[rows]), 0).sum())
         self.depth = depth = data.depth[rows].astype(float)
         read = (depth > 1).astype(float)
         x = read * data.counts[rows] / np.maximum(depth, 1)
@@ -163,6 +166,10 @@ class Pedigree:
         gain = length.diagonal()[:, None] + length.diagonal() - length - length.T - 2 * links * distance
         gain -= self._gain_from_noise(distance, links.sum(1))
         gain[np.ix_(*[np.isin(used, self.first)] * 2)] = 0
+        # A pool that is far from all others fits no place.
+        longest = (self.samples.generation[child] - self.samples.generation[parent]).max(initial=1)
+        alone = np.sort(distance)[:, 1] > max(FOREIGN_STEPS * self._step(longest), FOREIGN_DISTANCE)
+        gain[alone] = gain[:, alone] = 0
         i, j = np.unravel_index(gain.argmax(), gain.shape)
         a, b = used[i], used[j]
         moved = np.arange(len(self.distance))
@@ -171,9 +178,8 @@ class Pedigree:
         lengths = (links[[i, j]] * observed[np.ix_([a, b], used)] ** 2).sum()
         error = _alignment(observed, child, parent) * np.sqrt(lengths)
         flat = self.between.principal_coordinates(used)[1][:AXES].sum() > FLAT_SHARE
-        least = (STANDARD_ERRORS if flat else SWAP_ERRORS) * error + STANDARD_ERRORS * self.between.error(
-            a, b
-        )
+        errors = STANDARD_ERRORS if flat or self.between.bases < SHORT_BASES else SWAP_ERRORS
+        least = errors * error + STANDARD_ERRORS * self.between.error(a, b)
         if not gain[i, j] > max(least, LIBRARY_DISTANCE / 2):
             return None
         return PoolFault(

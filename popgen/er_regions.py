@@ -23,8 +23,8 @@ NORMALISING_POWER, WINDOW_DEGREES = 0.2, 15
 #: Hitchhiking is measured in bins: so many to a contig, about a centimorgan each, of at least so many SNPs.
 BINS, MIN_BIN = 60, 15
 #: The share of the excess chi-square between two peaks that counts against the weaker; the rest is its own
-#: hitchhikers. In simulations a quarter let false regions near 10%, and a half lost a fifth of the targets.
-HITCHHIKING_SHARE = 0.4
+#: hitchhikers. In simulations less than this found few more targets, and let false regions rise.
+HITCHHIKING_SHARE = 0.3
 #: Two peaks are linked if their trajectories correlate with a one-sided p below this.
 LINKED_P = 0.01
 #: A peak's flank lasts while the mean chi-square stays above this. Drift alone gives 1.

@@ -353,6 +353,7 @@ def _write_regions(run: Run, data: Experiment, tests: Sequence[SelectionTest]) -
             if found := test.responses:
                 p, responded = float(f"{found.p_parallel[index]:.3g}"), found.responded[index]
                 regions[-1] |= {"responded": np.array(found.replicates)[responded].tolist(), "p_parallel": p}
+                regions[-1]["s_of_responders"] = round(float(found.s_of_responders[index]), 6)
                 for name, s, error, did in zip(
                     found.replicates, found.s[index], found.error[index], responded, strict=True
                 ):

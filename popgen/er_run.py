@@ -26,7 +26,7 @@ from .er_results import (
     summary,
     write_forecast,
 )
-from .er_selection import selection_tests
+from .er_selection import notes_on_tests, selection_tests
 from .er_simulate import Truth, load_simulated, samples_of
 from .er_spec import ForecastSpec
 from .er_state_space import StateSpaceForecaster
@@ -167,6 +167,7 @@ def _work(plan: ForecastPlan, run: Run) -> dict[str, Any]:
 
     tests = selection_tests(models, spec.state_space.fdr)
     described, notes = plan.describe(data, account)
+    notes += notes_on_tests(tests)
     result: dict[str, Any] = {"format": FORMAT, "method": spec.method, "label": spec.label, "data": described}
     result |= describe_estimates(training, truth, ne, np.concatenate(list(s.values()))) | method.describe()
     result["selection"] = selection(run, parts, truth, s, tests, spec.state_space.fdr)

@@ -8,12 +8,18 @@ import numpy as np
 from scipy import fft, linalg, special, stats
 
 from .compute import thread_map
-from .er_data import FOUNDERS, blocks
+from .er_data import FOUNDERS, Experiment, blocks, evenly_spaced
 from .er_regions import SelectedRegion, find_regions
-from .er_state_space import Scan, StateSpaceForecaster
+from .er_state_space import COMMON, Scan, StateSpaceForecaster
 
-#: A replicate responded if its own s has the region's sign, with a one-sided p below this.
-RESPONSE_P = 0.05
+#: A replicate responded if its own s has the region's sign, at this false-discovery rate among the
+#: replicates.
+RESPONSE_FDR = 0.05
+#: Clones are recognised on so many SNPs. The r² between distant SNPs' trajectories must pass chance by this
+#: share, where sexual simulations reach 0.1, and reach this share of the excess between nearby ones.
+CLONAL_SNPS, CLONAL_EXCESS, CLONAL_SHARE = 1000, 0.2, 0.6
+#: Nearby SNPs are this share of the genome apart, or up to five times that: beyond the founders' own LD.
+NEAR = 0.01
 
 
 @dataclass(frozen=True)
@@ -32,6 +38,12 @@ class Responses:
         mean = np.average(self.s, 1, weight, keepdims=True)
         return stats.chi2.sf((weight * (self.s - mean) ** 2).sum(1), len(self.replicates) - 1)
 
+    @property
+    def s_of_responders(self) -> np.ndarray:
+        """Their mean; NaN if none responded."""
+        with np.errstate(invalid="ignore"):
+            return (self.s * self.responded).sum(1) / self.responded.sum(1)
+
 
 @dataclass(frozen=True)
 class SelectionTest:
@@ -42,8 +54,19 @@ class SelectionTest:
     minus_log10_p: np.ndarray
     fdr: np.ndarray
     regions: list[SelectedRegion]
+    clonal: bool
     scan: Scan | None = None
     responses: Responses | None = None
+
+
+def notes_on_tests(tests: Sequence[SelectionTest]) -> list[str]:
+    if not any(test.clonal for test in tests):
+        return []
+    return [
+        "Distant SNPs wander together as near ones do, as in a clonal population or a short stretch of "
+        "genome. Most targets then cannot be placed: only regions that stand out from all the rest are "
+        "listed."
+    ]
 
 
 def selection_tests(models: Mapping[str, StateSpaceForecaster], fdr: float) -> list[SelectionTest]:
@@ -59,10 +82,10 @@ def selection_tests(models: Mapping[str, StateSpaceForecaster], fdr: float) -> l
 def _against_drift(name: str, model: StateSpaceForecaster, fdr: float) -> SelectionTest:
     scan = model.scan()
     z = np.copysign(special.ndtri_exp(-scan.minus_log10_p * np.log(10) - np.log(2)), scan.s)
-    regions = find_regions(z, model.data.contig, lambda rows: wandering(model, rows), fdr)
+    regions, clonal = _regions(z, [model.data], fdr)
     peaks = np.array([region.peak for region in regions], int)
     responses = _responses(model, peaks, np.sign(z[peaks])) if regions else None
-    return SelectionTest(name, scan.estimate, scan.minus_log10_p, scan.fdr, regions, scan, responses)
+    return SelectionTest(name, scan.estimate, scan.minus_log10_p, scan.fdr, regions, clonal, scan, responses)
 
 
 def _difference(
@@ -73,8 +96,10 @@ def _difference(
         thread_map(lambda rows: difference_z(models, rows), blocks(len(data), models[0].block))
     )
     log_p = np.minimum(np.log(2) + special.log_ndtr(-np.abs(z)), 0)
-    regions = find_regions(z, data.contig, lambda rows: np.hstack([wandering(m, rows) for m in models]), fdr)
-    return SelectionTest(name, s, -log_p / np.log(10), stats.false_discovery_control(np.exp(log_p)), regions)
+    regions, clonal = _regions(z, [model.data for model in models], fdr)
+    return SelectionTest(
+        name, s, -log_p / np.log(10), stats.false_discovery_control(np.exp(log_p)), regions, clonal
+    )
 
 
 def difference_z(models: Sequence[StateSpaceForecaster], rows: slice) -> np.ndarray:
@@ -95,13 +120,43 @@ def difference_z(models: Sequence[StateSpaceForecaster], rows: slice) -> np.ndar
     return (estimates[0] - estimates[1]) / np.sqrt(variance - 2 * shifts[0] * shifts[1])
 
 
-def wandering(model: StateSpaceForecaster, rows: np.ndarray) -> np.ndarray:
+def wandering(data: Experiment) -> np.ndarray:
     """(SNP, value): contrasts between the replicates' steps, which shared selection leaves alone."""
-    data = model.data[rows]
     steps = np.diff(np.arcsin(np.sqrt(data.filled_frequencies())), axis=2)
     # Sampling noise makes consecutive steps anticorrelated; the axes of a sine transform undo that.
     steps = fft.dst(steps, 1, axis=2, norm="ortho")
-    return (linalg.helmert(steps.shape[1]) @ steps).reshape(len(rows), -1)
+    return (linalg.helmert(steps.shape[1]) @ steps).reshape(len(data), -1)
+
+
+def is_clonal(data: Experiment) -> bool:
+    """Whether SNPs that recombination would part wander together nearly as much as neighbours do."""
+    sample = data[evenly_spaced(len(data), 10 * CLONAL_SNPS)]
+    common = np.flatnonzero(abs(sample.filled_frequencies().mean((1, 2)) - 0.5) < COMMON)
+    if len(common) < CLONAL_SNPS / 5:
+        return False
+    sample = sample[common[evenly_spaced(len(common), CLONAL_SNPS)]]
+    paths = wandering(sample)
+    if paths.shape[1] < 3:
+        return False
+    paths /= paths.std(0) + 1e-12
+    paths /= np.linalg.norm(paths, axis=1, keepdims=True) + 1e-12
+    excess = (paths @ paths.T) ** 2 * paths.shape[1] - 1
+    place = np.linspace(0, 1, len(sample))
+    apart, unlinked = abs(place[:, None] - place), sample.contig[:, None] != sample.contig
+    far = excess[unlinked if unlinked.mean() > 1 / 4 else apart > 1 / 2].mean()
+    return bool(far > max(CLONAL_EXCESS, excess[(apart > NEAR) & (apart < 5 * NEAR)].mean() * CLONAL_SHARE))
+
+
+def _regions(z: np.ndarray, parts: Sequence[Experiment], fdr: float) -> tuple[list[SelectedRegion], bool]:
+    """The regions, and whether the population is clonal.
+
+    There every SNP hitchhikes, so a signal must stand out from the whole genome's (genomic control).
+    """
+    if clonal := any(map(is_clonal, parts)):
+        z = z / max(np.sqrt(np.mean(z**2)), 1)
+    return find_regions(
+        z, parts[0].contig, lambda rows: np.hstack([wandering(p[rows]) for p in parts]), fdr
+    ), clonal
 
 
 def _responses(model: StateSpaceForecaster, peaks: np.ndarray, sign: np.ndarray) -> Responses:
@@ -113,4 +168,5 @@ def _responses(model: StateSpaceForecaster, peaks: np.ndarray, sign: np.ndarray)
             model.drift.series(replace(data, counts=data.counts * own, depth=data.depth * own)).constant_s()
         )
     s, error = np.transpose(estimates, (1, 2, 0))
-    return Responses(samples.replicates, s, error, special.ndtr(-sign[:, None] * s / error) < RESPONSE_P)
+    fdr = stats.false_discovery_control(special.ndtr(-sign[:, None] * s / error), axis=1)
+    return Responses(samples.replicates, s, error, fdr < RESPONSE_FDR)

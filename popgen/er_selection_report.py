@@ -43,12 +43,15 @@ def add_selection(
         axes, beside = figure.subplots(1, 2, width_ratios=[3.3, 1], sharey=True)
         offset = _manhattan(axes, data, truth, test.minus_log10_p, test.fdr <= fdr)
         axes.set_ylabel("-log10 p")
+        labelled: list[float] = []
         for number, region in enumerate(test.regions, 1):
             start, end, peak = (
                 offset[data.contig[region.peak]] + np.r_[region.bases(data), data.pos[region.peak]]
             ) / 1e6
             axes.axvspan(start, end, color=COLOURS[2], alpha=0.25, zorder=0)
-            if number <= SHOWN_REGIONS:
+            # A number that would overlap a stronger region's is left out.
+            if number <= SHOWN_REGIONS and all(abs(peak - x) > offset[-1] / 1e6 / 40 for x in labelled):
+                labelled.append(peak)
                 axes.text(peak, 1.01, str(number), transform=axes.get_xaxis_transform(), ha="center", size=8)
         _qq(beside, test.minus_log10_p)
         page.figure(
@@ -69,11 +72,12 @@ def _regions(page: Page, test: SelectionTest, regions: list[dict[str, Any]]) -> 
     header = ["Region", *columns.values()]
     rows = [[n, *(region[key] for key in columns)] for n, region in enumerate(regions[:SHOWN_REGIONS], 1)]
     if (found := test.responses) and len(found.replicates) > 1:
-        header += ["Replicates that responded", "p that all share one s"]
+        header += ["Replicates that responded", "Their mean s", "p that all share one s"]
         for row, region in zip(rows, regions, strict=False):
             everyone = len(region["responded"]) == len(found.replicates)
             row += [
                 "all" if everyone else ", ".join(region["responded"]) or "none alone",
+                region["s_of_responders"],
                 region["p_parallel"],
             ]
     page.table(header, rows)

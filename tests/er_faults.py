@@ -88,7 +88,12 @@ def experiment(
     reads = [values[..., :-1].reshape(len(true), -1).astype("u2") for values in (counts, depth)]
     alleles = np.tile(np.array([2, 1], np.uint8), (len(true), 1))
     data = Experiment(
-        ("chr",), np.zeros(len(true), np.int32), np.arange(1, len(true) + 1), alleles, *reads, samples
+        ("chr",),
+        np.zeros(len(true), np.int32),
+        10_000 * np.arange(1, len(true) + 1),
+        alleles,
+        *reads,
+        samples,
     )
     return data.of_samples(keep), (counts[..., -1], depth[..., -1])
 

@@ -7,6 +7,7 @@ from er_faults import faults_of, plant
 
 from popgen import PopgenError, forecast
 from popgen.er_counts import Reads
+from popgen.er_data import FOUNDERS
 from popgen.er_run import check_forecast
 from popgen.er_spec import Data
 
@@ -98,3 +99,18 @@ def test_the_result_and_the_report_describe_each_pool(tmp_path):
     # Hudson's Fst between a population and its ancestor is half of the drift, t / (2 Ne).
     assert np.mean([pool["fst_from_start"] for pool in pools[-4:]]) == pytest.approx(30 / 1200, rel=0.12)
     assert "R2_G10 (column 9)" in (tmp_path / "out" / "report.html").read_text()
+
+
+def test_foreign_founders_are_not_taken_for_a_swap():
+    data, other = clean().of_samples(np.r_[0, 4:16]), clean(2)
+    data.samples.replicate[0] = FOUNDERS
+    data.counts[:, 0], data.depth[:, 0] = other.counts[:, 0], other.depth[:, 0]
+    assert [fault.pools for fault in faults_of(data)] == [(0,)]
+
+
+def test_no_real_experiment_stops_or_seems_censored(shared, tmp_path):
+    designs = sorted(shared.glob("er_*/*.design.tsv"))
+    assert designs
+    for design in designs:
+        (sync,) = design.parent.glob(design.name.split(".")[0] + ".*sync*")
+        assert load({"sync": sync, "design": design, "pool_individuals": 500}, tmp_path)[1].imputation is None

@@ -7,12 +7,13 @@ import h5py
 import numpy as np
 import pytest
 from er_experiments import as_files, design_rows, unlinked, write_rows
-from er_linked import scanned
+from er_linked import linked, scanned
 from scipy import stats
 
 import popgen
 from popgen.er_data import FOUNDERS, Samples
 from popgen.er_regions import SelectedRegion, find_regions
+from popgen.er_selection import is_clonal, notes_on_tests
 
 ROWS = np.arange(6000)
 
@@ -74,7 +75,15 @@ def test_replicates_that_responded_are_named():
     (test,) = scanned(data)
     assert [region.peak for region in test.regions] == [100, 400]
     assert test.responses.responded.tolist() == [[True] * 6, [True] * 3 + [False] * 3]
+    assert test.responses.s_of_responders == pytest.approx([0.25, 0.25], rel=0.25)
     assert test.responses.p_parallel[0] > 0.05 > 0.001 > test.responses.p_parallel[1]
+
+
+def test_a_sweep_of_clones_is_not_taken_for_many_targets():
+    sexual, clonal = (linked(1, 3, 6, snps=3000, clonal=clonal)[0] for clonal in (False, True))
+    assert not is_clonal(sexual) and not is_clonal(sexual[sexual.contig == 0])
+    (test,) = scanned(clonal)
+    assert (test.fdr < 0.05).mean() > 0.2 and not test.regions and "clonal" in notes_on_tests([test])[0]
 
 
 def two_treatments(hot, cold, snps):
