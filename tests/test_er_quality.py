@@ -75,7 +75,7 @@ def test_sites_of_outlying_depth_in_training_are_dropped(tmp_path):
 
 
 def test_a_swap_of_the_last_two_pools_is_told_from_a_noisy_pool():
-    data, order = clean(), np.arange(16)
+    data, order = replace(clean(), pos=10_000 * np.arange(1, 1501)), np.arange(16)
     order[[8, 12]] = 12, 8
     (fault,) = faults_of(replace(data, counts=data.counts[:, order], depth=data.depth[:, order]))
     assert set(fault.pools) == {8, 12}

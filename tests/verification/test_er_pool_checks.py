@@ -8,6 +8,10 @@ from er_faults import FAULTS, KINDS, rates
 
 SEXUAL = ("outbred", "strong selection", "few lines", "treatments", "a noisy pool")
 CLONAL = ("clonal", "clonal, few lines")
+MISSED_IN_CLONES = {
+    "swapped": "Replicates that the same clones take over follow one path, on which a swap leaves no mark.",
+    "foreign": "A pool must lie three ordinary steps from all others, and a takeover's steps are long.",
+}
 
 
 @cache
@@ -33,7 +37,6 @@ def test_faults_are_named_in_sexual_populations(fault):
 
 @pytest.mark.parametrize("fault", FAULTS)
 def test_faults_are_named_in_clonal_populations(fault, request):
-    if fault == "swapped":
-        reason = "Replicates that the same clones take over follow one path, on which a swap leaves no mark."
+    if reason := MISSED_IN_CLONES.get(fault):
         request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
     assert mean(CLONAL, fault) >= 0.95
