@@ -9,8 +9,9 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from .er_data import BASES, Bands, Experiment, Samples, evenly_spaced
+from .er_noise import MIN_PACE
 from .er_quality_report import add_pools
-from .er_results import LdByDistance, ne_caveat, read_bands, state_space_models
+from .er_results import LD_CAVEAT, LdByDistance, ne_caveat, read_bands, state_space_models
 from .er_selection import SelectionTest
 from .er_selection_report import add_selection
 from .er_simulate import Truth
@@ -78,8 +79,7 @@ def write_report(
         page.heading("Linkage disequilibrium")
         page.figure(
             _linkage(result["ld"], pairs),
-            f"The {result['ld']['pairs']:,} pairs of ld.tsv. Pools show no haplotypes, so these estimates "
-            "are not calibrated, even on average: too low with outbred founders, too high in clones.",
+            f"The {result['ld']['pairs']:,} pairs of ld.tsv. {LD_CAVEAT}",
         )
     if "training" in result:
         page.heading("Training")
@@ -213,6 +213,16 @@ def _population_size(page: Page, result: dict[str, Any]) -> None:
                 else "With one replicate, an estimate counts all change as drift."
             )
         page.text("Contigs not listed take the genome's Ne.")
+        by_replicate = model["ne_by_replicate"]
+        page.table(["Replicate", *by_replicate], [["Ne", *by_replicate.values()]])
+        page.table(
+            ["Generations", *("{from} to {to}".format(**row) for row in model["ne_by_interval"])],
+            [["Ne", *(row["estimate"] for row in model["ne_by_interval"])]],
+        )
+        page.text(
+            "Replicates and intervals keep the genome's Ne unless some clearly differ, and none gets more "
+            f"than {1 / MIN_PACE:.0f} times that. Noise in a replicate's last sample counts as drift."
+        )
     page.table(
         ["Replicate", *result["data"]["replicates"], "Mean"],
         [["poolSeq's Ne", *map(float, result["pool_seq"]["ne_by_replicate"]), result["pool_seq"]["ne"]]],
@@ -266,6 +276,8 @@ def _model(page: Page, model: dict[str, Any]) -> None:
             ["Generations over which s forgets its value (to 1/e)", prior["memory"]],
             ["Generations over which its size fades (to 1/e)", prior["fade"]],
             ["Sampling variance beyond pool and reads, over p(1-p)", f"{model['extra_noise']:.4f}"],
+            ["Rate a generation at which replicates return to their mean", model["return_rate"]],
+            ["Drift was speeding up, as when clones take over", model["takeover"]],
             ["Neighbouring SNPs used", neighbours["used"]],
             ["Share of the squared error that they removed in validation", neighbours.get("gain")],
         ],

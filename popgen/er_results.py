@@ -49,6 +49,10 @@ LOSS_THRESHOLD = 0.001
 SCORED_SNPS = 20_000
 #: The points of a distribution that result.json keeps: enough for a box plot.
 QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
+LD_CAVEAT = (
+    "Pools show no haplotypes, only how alike two SNPs moved. The estimates are not the founders' r², even "
+    "on average: they run low with outbred founders and high in clones, and they rank pairs only roughly."
+)
 
 
 def write_forecast(run: Run, data: Experiment, method: Forecaster, generations: np.ndarray) -> Path:
@@ -396,7 +400,7 @@ def linkage(
     columns["lesser_change"] = baselines.lesser_change(first, second).round(4)
     rows = _rows(data, [data.pos[second], *columns.values()], first)
     write_table(run.staged("ld.tsv"), ["chrom", "pos", "other_pos", *columns], rows)
-    found: dict[str, Any] = {"pairs": len(first), "estimator": next(iter(own))}
+    found: dict[str, Any] = {"pairs": len(first), "estimator": next(iter(own)), "caveat": LD_CAVEAT}
     pairs = LdByDistance(np.abs(data.pos[first] - data.pos[second]), columns[found["estimator"]])
     if truth and len(truth.targets) + len(truth.others):
         first, second = neighbours_of(data, np.sort(np.r_[truth.targets, truth.others]), spec.ld.window)

@@ -8,7 +8,7 @@ CLONES, CELLS, DEPTH, CONTIGS, CROSSOVERS = 2000, 100_000, 100, 4, 3
 
 
 def clonal(seed, times=(0, 4, 8, 16, 32, 48), replicates=4, lines=4, snps=2000, mutation_sd=0.08):
-    """An experiment and its true frequencies, (SNP, replicate, time).
+    """An experiment, and the share of the tracked allele in each founding clone, (clone, SNP).
 
     A clone's log fitness is the sum of five loci, which replicates share, and of a mutation of its own.
     """
@@ -37,4 +37,4 @@ def clonal(seed, times=(0, 4, 8, 16, 32, 48), replicates=4, lines=4, snps=2000, 
     )
     contig, names = (np.arange(snps) * CONTIGS // snps).astype(np.int32), tuple("abcd")
     alleles, counts = np.tile(np.uint8([0, 1]), (snps, 1)), rng.binomial(depth, flat).astype("u2")
-    return Experiment(names, contig, 1000 * np.arange(1, snps + 1), alleles, counts, depth, samples), true
+    return Experiment(names, contig, 1000 * np.arange(1, snps + 1), alleles, counts, depth, samples), dosage

@@ -37,6 +37,18 @@ def coalescent(tmp_path_factory):
     return run_all(tmp_path_factory.mktemp("coalescent"), "msprime", [0])
 
 
+def test_the_gains_hold_on_three_seeds(tmp_path):
+    """Release 0.1.0 reached 47% and 60%, to the nearest percent."""
+    runs = []
+    for seed, targets, noise in itertools.product((1, 2, 3), TARGETS, LD_NOISE):
+        runs.append(tmp_path / f"{seed}-{targets}-{noise}")
+        changes = {"simulate.targets": targets, "simulate.ld_noise": noise, "ld.focal_snps": 0}
+        popgen.forecast(BUNDLED / "specs/er/quick.yaml", out=runs[-1], seed=seed, overrides=changes)
+    (shares,) = comparison([Runs("er.all", runs)]).numbers["simulated"].values()
+    print("three seeds, shares of the oracle's gain:", shares)
+    assert shares["state-space"]["mean, targets"] >= 0.465 and shares["state-space"]["mean, others"] >= 0.595
+
+
 def rho(runs, noise, estimator):
     results = [read_result(runs[targets, noise, "state-space"]) for targets in TARGETS]
     return np.mean([result["ld"]["spearman"]["rho"][estimator][0] for result in results])
