@@ -24,6 +24,8 @@ CHANCE = 0.25
 MIN_PEERS = 3
 #: No replicate drifts at less than this share of the common rate.
 MIN_PACE = 0.1
+#: A lesser decay of replicates' differences in one interval arises by chance among linked SNPs.
+MIN_DECAY = 0.1
 #: Drift that is this many times faster in the last interval than before is taken for a takeover by clones.
 TAKEOVER_PACE = 2
 #: In a takeover the variance of change grows as this power of time, until about so many clones are left.
@@ -194,4 +196,4 @@ def _return_to_mean(step: np.ndarray, pace: np.ndarray, noise: np.ndarray) -> tu
 
     vanished = float(np.log1p(noise[:, -2].mean() / apart[-2]))
     decay = optimize.brentq(excess, 0, vanished) if excess(vanished) < 0 else vanished
-    return decay, decay / vanished if vanished else 0.0
+    return (decay, decay / vanished) if decay >= MIN_DECAY else (0.0, 0.0)

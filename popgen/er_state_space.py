@@ -56,7 +56,7 @@ RIDGE = 10
 MIN_GAIN_IN_ERRORS = 2
 #: Weights beyond these do not average two estimates: they extrapolate the trial interval, as when clones
 #: take over in it, and wreck the forecast. Guides that need them are not used.
-WEIGHT_RANGE = (-0.6, 1.6)
+WEIGHT_RANGE = (-1, 2)
 #: The Gaussian likelihood fails for an allele that is ever this rare. It is replaced where s lies so many
 #: standard errors from 0, for at most so many SNPs or this share of all, the most significant first.
 RARE, MIN_EXACT_ERRORS, EXACT_SNPS, EXACT_SHARE = 0.1, 2, 2000, 0.005
