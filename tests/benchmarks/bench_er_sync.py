@@ -1,7 +1,7 @@
 """Time the default forecaster from a gzipped sync file to its report, at a tenth of the size and in full.
 
 The file has 10 replicates at generations 0, 5, ..., 30, and the forecast reaches 75. It repeats one quick
-simulated data set of 20,000 linked SNPs, 50 times along each contig, so neighbours are in use.
+simulated data set of about 20,000 linked SNPs, 50 times along each contig, so neighbours are in use.
 """
 
 import argparse
@@ -19,8 +19,9 @@ from popgen.er_simulate import simulate_experiment
 from popgen.er_spec import Simulate
 from popgen.runs import read_result
 
-TILE = Simulate(snps=20_000, blocks=100, targets=25, ld_noise=0.04, generations=list(range(0, 31, 5)))
-MAX_SECONDS_A_MILLION, MAX_SCALING = 600, 11
+#: A prime number of SNPs, or evenly spaced samples of a long file would meet the same few again and again.
+TILE = Simulate(snps=19_997, blocks=100, targets=25, ld_noise=0.04, generations=list(range(0, 31, 5)))
+MAX_SECONDS_A_MILLION, MAX_SCALING = 120, 11
 
 
 def write_tiles(path, tile, snps):

@@ -85,9 +85,7 @@ def test_real_forecasts_never_lose_badly(name, real):
     assert ours["coverage"] >= 0.85
 
 
-@pytest.mark.parametrize(
-    "name", known_misses(REAL, {"Burke, 99": "drift slowed", "Vazquez": "the takeover stalled"})
-)
+@pytest.mark.parametrize("name", known_misses(REAL, {"Vazquez": "the takeover stalled"}))
 def test_real_intervals_are_not_too_wide(name, real):
     assert real[name][0]["coverage"] <= 0.95
 
