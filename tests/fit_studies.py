@@ -80,8 +80,8 @@ def show(title, result, truth):
     print(f"{title}: {', '.join(cells)}{cost}{flags}", flush=True)
 
 
-def estimate_without_a_model(graph, haplotypes, bases, seed, folder, contig_bases=2.5e6):
-    """`auto` on msprime's genomes of a demes graph whose sampled demes are A and perhaps B."""
+def study_of(graph, haplotypes, bases, seed, folder, contig_bases=2.5e6):
+    """The problem of msprime's genomes of a demes graph whose sampled demes are A and perhaps B."""
     samples = [deme["name"] for deme in graph["demes"]][-len(haplotypes) :]
     (folder / "truth.yaml").write_text(yaml.safe_dump({"graph": graph, "samples": samples}))
     study = {
@@ -90,8 +90,12 @@ def estimate_without_a_model(graph, haplotypes, bases, seed, folder, contig_base
         "bases": bases,
         "contig_bases": contig_bases,
     }
-    setup = set_up(load_spec(FitSpec, {"simulate": {}, "study": study, "seed": seed}), folder)
-    return auto(setup.problem, np.random.default_rng(seed), 1)
+    return set_up(load_spec(FitSpec, {"simulate": {}, "study": study, "seed": seed}), folder).problem
+
+
+def estimate_without_a_model(graph, haplotypes, bases, seed, folder, contig_bases=2.5e6):
+    problem = study_of(graph, haplotypes, bases, seed, folder, contig_bases)
+    return auto(problem, np.random.default_rng(seed), 1)
 
 
 def log_sizes(curve, times):

@@ -1,8 +1,41 @@
-"""Random histories, as demes graphs, that owe nothing to the epochs that `auto` fits."""
+"""Published and random histories, as demes graphs, that owe nothing to the epochs that `auto` fits."""
 
+import demes
 import numpy as np
+import stdpopsim
 
+from popgen.fit_history import sizes_at
 from popgen.fit_scenarios import SCENARIOS
+
+#: Generations at which a curve is scored.
+TIMES = np.geomspace(100, 1e5, 200)
+#: Of stdpopsim, with the bases of the genome and of a contig. Both are shorter where SNPs are dense.
+PUBLISHED = {
+    "HomSap Zigzag_1S14": (1e8, 2.5e6),
+    "HomSap Africa_1T12": (1e8, 2.5e6),
+    "HomSap Africa_1B08": (1e8, 2.5e6),
+    "PhoSin Vaquita2Epoch_1R22": (1e8, 2.5e6),
+    "BosTau HolsteinFriesian_1M13": (5e7, 2.5e6),
+    "BosTau Jersey_1B16": (3e7, 1e6),
+    "PapAnu SinglePopSMCpp_1W22": (3e7, 1e6),
+    "MusMus MusculusKorea_1F22": (3e7, 1e6),
+}
+
+
+def published_curve(name):
+    species, model = name.split()
+    graph = stdpopsim.get_species(species).get_demographic_model(model).model.to_demes()
+    return {"demes": graph.asdict_simplified()["demes"]}
+
+
+def curve_score(graph, size, low, high):
+    """Of log sizes at TIMES: the root mean square error, that from 1,000 generations, and the share held."""
+    resolved = demes.Graph.fromdict(graph | {"time_units": "generations"})
+    truth = np.log(sizes_at(resolved, resolved.demes[0].name, TIMES))
+    errors = (size - truth) ** 2
+    return np.array(
+        [errors.mean() ** 0.5, errors[TIMES > 1000].mean() ** 0.5, ((low <= truth) & (truth <= high)).mean()]
+    )
 
 
 def _epochs(rng, size, ends):
