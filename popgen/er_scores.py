@@ -55,6 +55,7 @@ def against_truth(truth: Truth, true: np.ndarray, last: np.ndarray, forecast: Ba
         "coverage": covered.mean(),
         "coverage_of_targets": covered[groups["targets"]].mean() if len(truth.targets) else None,
         "absolute_error": np.abs(true - forecast.mean).mean(),
+        "next_error": np.abs(true - forecast.mean)[..., 0].mean(),
         "mean_change": np.abs(forecast.mean[..., -1] - last).mean(),
     }
     if truth.oracle.size:

@@ -12,7 +12,7 @@ from PIL import Image
 
 from . import paper_siekiera, paper_verify, paper_wang
 from .errors import PopgenError
-from .gan_spec import Anneal, published_iterations
+from .gan_spec import Anneal
 from .paper_plan import DRAWING_FORMAT
 from .paper_runs import DRAWN_FORMAT, Drawn, PrintedTable, Runs
 from .report import Page, literal, number, png
@@ -54,15 +54,12 @@ def _data(runs: Runs) -> tuple[str, str]:
 
 
 def _schedule(runs: Runs) -> tuple[str, str]:
-    settings, paper = Anneal(**runs.result["provenance"]["spec"]["anneal"]), Anneal()
+    settings = Anneal(**runs.result["provenance"]["spec"]["anneal"])
     count, populations = len(runs.results) * settings.runs, len(runs.result["data"]["populations"])
-    kind = "The published schedule"
-    if settings.is_reduced(populations) or count < _PUBLISHED_RUNS:
-        kind = (
-            f"REDUCED SCHEDULE (the paper: K = {_PUBLISHED_RUNS}, {published_iterations(2)} iterations "
-            f"or {published_iterations(3)} for three populations, {paper.batches} batches)"
-        )
-    return kind, f"K = {count}, {runs.result['anneal']['iterations']} iterations, {settings.batches} batches"
+    kind = "REDUCED SCHEDULE" if settings.is_reduced(populations) else "The published schedule"
+    steps = f"{runs.result['anneal']['iterations']} iterations of {settings.batches} batches"
+    fewer = f" (the paper: {_PUBLISHED_RUNS})" if count < _PUBLISHED_RUNS else ""
+    return kind, f"{steps}, K = {count}{fewer}"
 
 
 def _experiment(runs: Runs) -> tuple[str, str]:
@@ -76,7 +73,8 @@ def _experiment(runs: Runs) -> tuple[str, str]:
 
 
 def _stamp(groups: Sequence[Runs]) -> list[str]:
-    """A line for each kind of data and of schedule. It is read from the runs, so it cannot be out of date."""
+    """A sentence for each kind of data and of schedule. It is read from the runs, so it cannot be out of
+    date."""
     lines: dict[str, dict[str, None]] = {}
     fits = [runs for runs in groups if "parameters" in runs.result]
     found = [_data(runs) if runs in fits else _experiment(runs) for runs in groups]
@@ -108,7 +106,7 @@ def _stamped(figure: Figure, title: str, footer: list[str], stand_in: bool) -> b
 
 
 def _markdown(title: str, caption: str, lines: list[str], tables: Sequence[PrintedTable]) -> bytes:
-    parts = [f"# {title}", *(f"**{line}**" for line in lines), caption]
+    parts = [f"# {title}", f"**{' '.join(lines)}**", caption]
     for table in tables:
         rows = [table.header, ["---"] * len(table.header), *table.rows]
         parts += [f"## {table.title}", "\n".join(f"| {' | '.join(map(number, row))} |" for row in rows)]
@@ -139,7 +137,7 @@ def draw(description: Path) -> list[Path]:
 
     title, lines, stand_in = wanted["title"], _stamp(groups), any(runs.stand_in for runs in groups)
     content = (
-        _stamped(drawn.figure, title, [drawn.caption, *lines], stand_in)
+        _stamped(drawn.figure, title, [drawn.caption, " ".join(lines)], stand_in)
         if drawn.figure
         else _markdown(title, drawn.caption, lines, drawn.tables)
     )

@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 from .er_report import GROUPS, LD_NAMES
 from .er_run import FORMAT
 from .errors import PopgenError
-from .paper_runs import Drawn, Runs
+from .paper_runs import Drawn, PrintedTable, Runs
 from .report import COLOURS, literal, new_figure
 from .runs import read_result
 
@@ -63,9 +63,8 @@ def _of(results: Iterable[Result], method: str) -> list[Result]:
 
 def _stamp(figure: Figure, sets: dict[str, list[Result]], published: str) -> None:
     results = [result for results in sets.values() for result in results]
-    labels = "; ".join(sorted({result["label"] or "Simulated" for result in results}))
     seeds = ", ".join(map(str, sorted({result["provenance"]["seed"] for result in results})))
-    figure.suptitle(literal(f"{labels}. Seeds: {seeds}.\n{published}"), fontsize=9)
+    figure.suptitle(literal(f"{published} Seeds: {seeds}."), fontsize=9)
 
 
 def _label_panel(axes: Axes, title: str, sets: Iterable[str]) -> None:
@@ -226,6 +225,46 @@ def figure_5(runs: Sequence[Runs]) -> Drawn:
     )
 
 
+def training(runs: Sequence[Runs]) -> Drawn:
+    """The VAE by the length of its training: does it come to beat Wright-Fisher on targets, or to rank LD?"""
+
+    def scores(result: Result) -> list[Any]:
+        truth = result["scores"]["truth"]
+        return [f"{1000 * truth['distance']['mean'][group]['estimate']:+.1f}" for group in GROUPS]
+
+    tables = []
+    for name, results in _simulated(_results(runs)).items():
+        rows = [["Wright-Fisher", "", "", "", *scores(one), "", ""] for one in _of(results, "wright-fisher")]
+        for one in _of(results, "vae"):
+            form = (
+                "The authors' code" if one["provenance"]["spec"]["vae"]["loss"] == "absolute" else "The paper"
+            )
+            curve, rho = one["training"]["curve"], one["ld"]["spearman"]["rho"]["attention"]
+            end = np.searchsorted(curve["step"], one["training"]["steps"], side="right")
+            loss, naive = (np.mean(curve[key][end * 9 // 10 : end]) for key in ("loss", "no_change"))
+            errors = f"{loss / naive:.3f}", f"{one['scores']['truth']['next_error']:.4f}"
+            rows.append(
+                [form, one["training"]["steps"], *errors, *scores(one), f"{rho[0]:+.2f}", f"{max(rho):+.2f}"]
+            )
+        header = [
+            "Form",
+            "Steps",
+            "Training loss",
+            "Validation error",
+            *GROUPS.values(),
+            "LD",
+            "LD, filtered",
+        ]
+        tables.append(PrintedTable("{} targets, n_LD = {}".format(*name.split(", ")), header, rows))
+    caption = (
+        "The training loss is over that of repeating the last frequency, in the last tenth of the steps. The "
+        "validation error is the mean absolute error of the first held-out generation. The next two columns "
+        "are the relative distance of the mean, times 1,000; lower is better. LD is Spearman's rho of the "
+        "attention's score, on all pairs and at the filter that is best against the truth."
+    )
+    return Drawn(caption, None, tuple(tables))
+
+
 def _against_oracle(results: list[Result]) -> dict[str, dict[str, float]]:
     """Each method's pooled share of the oracle's gain, and its coverage, on the data that all have met."""
 
@@ -302,8 +341,6 @@ def comparison(runs: Sequence[Runs]) -> Drawn:
         _coverage_bars(rows[-1, 1], {name.split()[0]: of for name, of in real.items()}, "Counts")
     legend: dict[Any, Any] = {bar.get_label(): bar for axes in figure.axes for bar in axes.containers}
     figure.legend(list(legend.values()), list(legend), loc="outside lower center", ncols=len(legend))
-    labels = sorted({result["label"] for results in groups.values() for result in results})
-    figure.suptitle(literal("; ".join(labels)), fontsize=9)
     return Drawn("", figure, numbers={"simulated": shares, "real": real})
 
 
@@ -313,4 +350,5 @@ FIGURES: dict[str, Callable[[Sequence[Runs]], Drawn]] = {
     "er-fig4": figure_4,
     "er-fig5": figure_5,
     "er-compare": comparison,
+    "er-training": training,
 }

@@ -11,6 +11,9 @@ quick:
       # Pre-training keeps its ten sets: cut to two, it can end before the discriminator has learned anything.
       set: {anneal.iterations: 60, anneal.batches: 40, anneal.pretrain_batches: 300}
     "const-*.anneal": &one-parameter {seconds: 50, set: {anneal.iterations: 30}}
+    "const-small.anneal": &small
+      seconds: 25
+      set: {anneal.iterations: 30, anneal.batches: 20, anneal.pretrain_batches: 150}
     "im*": {set: {study.bases: 2e7}}
     "im.match": {seeds: 2}
     "*.wright-fisher": &wright-fisher {seconds: 11}
@@ -19,6 +22,9 @@ quick:
     "er.*": {grid: {simulate.targets: [10, 50], simulate.ld_noise: [0, 0.12]}}
     "er-msprime.*": {grid: {simulate.targets: [10]}}
     "er-one.*": {seeds: 2}
+    "const-small.*": {seeds: 2}
+    "training*.vae": {grid: {vae.steps: [600]}}
+    "training.wright-fisher": &baseline {grid: {vae.steps: [600]}}
 
 reference:
   description: the runs behind the committed figures
@@ -27,12 +33,16 @@ reference:
     "*": {seeds: 1, seconds: 40}
     "*.anneal": {seconds: 600}
     "im.anneal": {seeds: 3}
+    "const-small.anneal": *small
+    "const-small.*": {seeds: 5}
     "im.match": {seeds: 5, seconds: 60}
     "*.wright-fisher": *wright-fisher
     "*.state-space": *state-space
     "*.vae*": *vae
     "er.*": {seeds: 3}
     "er-one.*": {seeds: 5}
+    "training*.vae": &training {seconds: 150}
+    "training.wright-fisher": *baseline
 
 paper:
   description: the published settings
@@ -41,7 +51,10 @@ paper:
     "*": {seeds: 1, seconds: 300}
     "*.anneal": {seeds: 10, seconds: 950}
     "ooa3.anneal": {seconds: 1600}
+    "const-small.anneal": *small
     "im.match": {seeds: 10, seconds: 60}
+    "training*.vae": *training
+    "training.wright-fisher": *baseline
     "er*": {spec: ../er/paper.yaml, seeds: 3}
     "er*.wright-fisher": {seconds: 120}
     "er*.state-space": {seconds: 200}

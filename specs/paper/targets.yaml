@@ -5,6 +5,8 @@
 experiments:
   im: {spec: im.yaml}
   im-mut: {spec: im-mut.yaml, weight: 1.3}
+  # A short annealed run for `make verify`.
+  const-small: {spec: const-small.yaml}
   const-yri: {spec: const.yaml, haplotypes: {YRI: 198}, stand_in: exp-yri}
   const-ceu: {spec: const.yaml, haplotypes: {CEU: 198}, stand_in: exp-ceu}
   const-chb: {spec: const.yaml, haplotypes: {CHB: 198}, stand_in: exp-chb}
@@ -25,6 +27,13 @@ experiments:
   er-one:
     spec: ../er/quick.yaml
     grid: {simulate.targets: [10], simulate.ld_noise: [0]}
+  # The VAE by the length of its training, in the paper's form and in that of its authors' code.
+  training:
+    spec: ../er/quick.yaml
+    grid: &training {simulate.targets: [50], simulate.ld_noise: [0, 0.04], vae.steps: [600, 2400, 9600], vae.passes: [1000]}
+  training-authors:
+    spec: ../er/authors.yaml
+    grid: *training
   # Real Pool-Seq excerpts. They are left out unless DATA holds their `files`.
   barghi:
     spec: ../er/barghi.yaml
@@ -144,8 +153,12 @@ targets:
            barghi.wright-fisher, barghi.vae-no-w, barghi.vae, barghi.state-space,
            burke.wright-fisher, burke.vae-no-w, burke.vae, burke.state-space,
            dmel.wright-fisher, dmel.state-space]
+  er-table-training:
+    title: "Siekiera et al.: the VAE by the length of its training"
+    draw: er-training
+    runs: [training.wright-fisher, training.vae, training-authors.vae]
   # `make verify` repeats these runs, and takes its tolerances from this table.
   table-spread:
     title: "The spread between seeds"
     draw: spread
-    runs: [im.match, er-one.wright-fisher, er-one.state-space]
+    runs: [im.match, const-small.anneal, er-one.wright-fisher, er-one.state-space, er-one.vae]
