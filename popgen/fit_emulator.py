@@ -1,9 +1,11 @@
 """A polynomial stand-in for the generator's mean features, and the posterior that it implies."""
 
+import copy
 import functools
 import itertools
 import math
 from collections.abc import Callable
+from typing import Self
 
 import numpy as np
 from scipy import linalg, optimize
@@ -75,6 +77,16 @@ class Emulator:
 
     def predict(self, points: np.ndarray) -> np.ndarray:
         return self._basis(points) @ self._coefficients
+
+    def plus(self, points: np.ndarray, values: np.ndarray, weights: np.ndarray, seen: np.ndarray) -> Self:
+        """With a polynomial in the `seen` parameters added, which fits noise-free `values` by weighted least
+        squares."""
+        factors = np.array([True, *seen, *(seen[i] for i, _ in self._kinks)])
+        terms, whole = factors[self._terms].all(axis=1), copy.copy(self)
+        basis, weights = self._basis(points)[:, terms], weights[:, None]
+        whole._coefficients = self._coefficients.copy()
+        whole._coefficients[terms] += np.linalg.lstsq(basis * weights, values * weights)[0]
+        return whole
 
     def leverage(self, points: np.ndarray) -> np.ndarray:
         """(points, targets) the variance of a prediction, over that of one design point."""

@@ -21,6 +21,7 @@ from scipy import linalg, optimize, stats
 from .fit_design import Round, Simulator
 from .fit_emulator import Emulator, whitener
 from .fit_scorecard import Prediction
+from .fit_theory import ExactFeatures, Theory
 from .sim_models import Estimate, Space, Status
 
 #: Added to correlations: shares that sum to one would otherwise seem to be known exactly. More is added to
@@ -100,14 +101,17 @@ class Estimator:
     """The analysis of one simulator's rounds. `used` marks the features that are matched, and `tolerance` is
     the covariance of an error that the model is granted in any case."""
 
-    def __init__(self, simulator: Simulator, used: np.ndarray, tolerance: np.ndarray) -> None:
+    def __init__(
+        self, simulator: Simulator, used: np.ndarray, tolerance: np.ndarray, exact: ExactFeatures | None
+    ) -> None:
         self.simulator, self.used, self.tolerance = simulator, used, tolerance
         self.space, self.evidence, self.features = (
             simulator.space,
             simulator.evidence,
             simulator.evidence.features,
         )
-        self._select = np.eye(len(used))[:, used]
+        self._all, self._theory = np.eye(len(used)), Theory(self.space, self.features.observed, exact)
+        self._select = self._all[:, used]
 
     def _own(self, covariance: np.ndarray) -> np.ndarray:
         return covariance[np.ix_(self.used, self.used)]
@@ -189,7 +193,7 @@ class Estimator:
 
     def summaries(self, made: Round, draws: np.ndarray, rng: np.random.Generator) -> Summaries:
         """Compress the features, weighting them by their noise and by the model's error in them."""
-        emulator, observed = Emulator(self.space, made.design, made.features), self.features.observed
+        emulator, observed = self._theory.emulator(made, self._all), self.features.observed
         error = _shrunk(self._own(_second_moment(emulator.errors)), _ERROR_SHRINKAGE)
         best = emulator.central(observed, self._whitener(error), draws)
         per_tile = self.simulator.tile_covariance(self.simulator.nearest_possible(best, draws), rng)
@@ -199,6 +203,7 @@ class Estimator:
         for _ in range(2):  # the best fit and the misfit depend on each other
             misfit = self._misfit(emulator, noise, emulator.central(observed, whiten, draws))
             whiten = self._whitener(noise + misfit.covariance)
+            emulator = self._theory.sharpened(made, self._all, whiten, rng)
         widening = emulator.deviations(best, whiten) / emulator.deviations(best, self._whitener(noise))
         touched = [name for name, factor in zip(self.space.free, widening, strict=True) if factor > _TOUCHED]
         compress = emulator.leading(whiten, draws, len(self.space.free) + _SPARE_SUMMARIES)
@@ -223,7 +228,7 @@ class Estimator:
     def posterior(self, made: Round, summaries: Summaries, rng: np.random.Generator) -> PosteriorSample:
         """From all the final simulations so far."""
         compress = summaries.compress
-        emulator = Emulator(self.space, made.design, made.features @ compress)
+        emulator = self._theory.sharpened(made, compress, np.eye(compress.shape[1]), rng)
         # Errors clearly above the simulations' own noise (Marchenko and Pastur's edge) are the polynomial's.
         noise, unit = _shrunk(compress.T @ made.noise @ compress, 1e-6), np.eye(compress.shape[1])
         excess, directions = linalg.eigh(_second_moment(emulator.errors), noise)
@@ -231,7 +236,7 @@ class Estimator:
         if excess.max() > chance:
             unexplained = (noise @ directions * (excess - chance).clip(0)) @ (noise @ directions).T
             compress = compress @ whitener(unit + unexplained / _FAR_TO_NEAR, 0)
-            emulator = Emulator(self.space, made.design, made.features @ compress)
+            emulator = self._theory.emulator(made, compress)
         observed = self.features.observed @ compress
         draws = emulator.posterior(observed, None, _WALKERS, rng)
         if (
@@ -243,7 +248,7 @@ class Estimator:
         whiten = unit / np.sqrt(1 + emulator_variance)
         best = self.simulator.nearest_possible(emulator.central(observed, whiten, draws), draws)
 
-        every = Emulator(self.space, made.design, made.features)
+        every = self._theory.emulator(made, self._all)
         moves = [
             moved - moved.mean(axis=0) for moved in (every.predict(draws), emulator.predict(draws) @ whiten)
         ]

@@ -76,12 +76,16 @@ class _Rounds:
         self.run, self.attempt, self.settings, self.problem = run, attempt, settings, problem
         self.trace: list[dict[str, Any]] = []
         effort = Effort.of(problem.space, problem.evidence, settings.effort)
-        self._use(Simulator(problem.generator, problem.space, problem.evidence, effort))
+        simulator = Simulator(problem.generator, problem.space, problem.evidence, effort)
+        self._first_design, self._exact = first_design(problem, simulator, run.rng(2, 0))
+        self._use(simulator)
 
     def _use(self, simulator: Simulator) -> None:
         features = simulator.evidence.features
         self.simulator = simulator
-        self.estimator = Estimator(simulator, self.problem.used(features), self.problem.tolerance(features))
+        self.estimator = Estimator(
+            simulator, self.problem.used(features), self.problem.tolerance(features), self._exact
+        )
 
     def _stored(
         self, name: str, rng: np.random.Generator, make: Callable[[], dict[str, np.ndarray]]
@@ -134,8 +138,7 @@ class _Rounds:
 
         Returns whether it got steady, and no summaries if the attempt is given up.
         """
-        effort, rng = self.simulator.effort, self.run.rng(2, 0)
-        design = first_design(self.problem, self.simulator, rng)
+        effort, design = self.simulator.effort, self._first_design
         while True:
             tiles, next_tiles = effort.tiles_in(len(self.trace)), effort.tiles_in(len(self.trace) + 1)
             made, rng = self._simulate("search", before := design, tiles)

@@ -14,6 +14,7 @@ from .fit_design import Simulator
 from .fit_expected import ExpectedSpectrum, Quadratic, minimise
 from .fit_families import BASES
 from .fit_problem import Problem
+from .fit_theory import ExactFeatures
 from .sim_models import ImpossibleHistory, is_of_history
 from .sim_spectrum import epochs_of
 
@@ -71,19 +72,26 @@ class _Surface:
         correction = np.where(classes, typical, expected.correction)
         return replace(self, expected=replace(expected, correction=correction, whiten=whiten))
 
-    def residuals(self, point: np.ndarray) -> np.ndarray:
-        """Not finite where there is no history."""
+    def features(self, point: np.ndarray) -> np.ndarray:
+        """0 for those that it does not give; not finite where there is no history."""
         expected, problem = self.expected, self.expected.problem
-        values, features = problem.space.values(point), problem.evidence.features
+        values = problem.space.values(point)
         try:
             epochs = epochs_of(problem.generator.scenario(values).history)
         except ImpossibleHistory:
             epochs = None
         if not epochs:
-            return np.full(len(expected.whiten), np.nan)
+            return np.full(len(expected.used), np.nan)
         sums = expected.sums(epochs, _singleton_factor(values) / _singleton_factor(expected.values))
         sums[problem.evidence.tiling.columns.index(BASES)] *= expected.values["mut"] / values["mut"]
-        return (features.of(sums) - features.observed)[expected.used] @ expected.whiten
+        with np.errstate(all="ignore"):
+            return np.where(expected.used, problem.evidence.features.of(sums), 0)
+
+    def residuals(self, point: np.ndarray) -> np.ndarray:
+        expected = self.expected
+        return (self.features(point) - expected.problem.evidence.features.observed)[
+            expected.used
+        ] @ expected.whiten
 
     def value(self, point: np.ndarray) -> float:
         """Half of chi-square."""
@@ -123,11 +131,13 @@ def _singleton_factor(values: dict[str, float]) -> float:
     return (1 - values["singleton_loss"]) * (1 / (1 - error) if error > 0 else 1 + error)
 
 
-def first_design(problem: Problem, simulator: Simulator, rng: np.random.Generator) -> np.ndarray:
-    """From all over the ranges, if there is no exact spectrum or too little of it to go by."""
+def first_design(
+    problem: Problem, simulator: Simulator, rng: np.random.Generator
+) -> tuple[np.ndarray, ExactFeatures | None]:
+    """With the exact features. From all over the ranges, if there are none or too few to go by."""
     everywhere, dimensions = simulator.first_design(rng), len(problem.space.free)
     if "spectrum" not in problem.families or sum(map(is_of_history, problem.space.free)) < 2:
-        return everywhere
+        return everywhere, None
     try:
         with np.errstate(all="ignore"):
             surface = _Surface.at(problem, everywhere[0], {}, rng).uncalibrated()
@@ -147,8 +157,9 @@ def first_design(problem: Problem, simulator: Simulator, rng: np.random.Generato
             draws = np.vstack([surface.draws(one, noise, count, rng) for one in rivals])
             values = np.array([surface.value(one) for one in draws])
     except (_NoExactSpectrum, ImpossibleHistory):
-        return everywhere
+        return everywhere, None
     if np.isfinite(values).sum() < points:
-        return everywhere
+        return everywhere, None
     # Gumbel's noise makes this a sample without replacement, weighted by the widened likelihood.
-    return draws[np.argsort(values / noise - rng.gumbel(size=len(values)))[:points]]
+    chosen = np.argsort(values / noise - rng.gumbel(size=len(values)))[:points]
+    return draws[chosen], ExactFeatures(surface.features, surface.seen)

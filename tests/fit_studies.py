@@ -67,7 +67,7 @@ def show(title, result, truth):
     """One line for a fit: each error, starred where the interval misses the truth."""
     cells = [
         f"{name} {error:{'+.3f' if name == 'mig' else '+.1%'}}{'' if hit else '*'}"
-        + {"estimated": "", "at_bound": " (bound)", "unidentified": " (open)"}[
+        + {"estimated": "", "one_sided": " (cut)", "at_bound": " (bound)", "unidentified": " (open)"}[
             result["parameters"][name]["status"]
         ]
         for (name, error), hit in zip(

@@ -8,13 +8,14 @@ import pytest
 from genomes import study
 
 from popgen.fit_compare import _history_parameters, _shared_features
-from popgen.fit_design import Effort, Simulator
+from popgen.fit_design import Effort, Round, Simulator
 from popgen.fit_setup import set_up
 from popgen.fit_spec import CATALOGUE, FitSpec
 from popgen.fit_start import first_design
+from popgen.fit_theory import ExactFeatures, Theory
 from popgen.fit_verdict import Verdict, _likely_cause, _of_linkage
 from popgen.sim_history import tabulate
-from popgen.sim_models import Estimate, read_model
+from popgen.sim_models import Estimate, Parameter, Space, read_model
 from popgen.sim_spectrum import epochs_of, expected_spectrum
 from popgen.spec import load_spec
 
@@ -59,7 +60,7 @@ def test_the_search_starts_at_the_history(posed):
     problem = posed(clean=True).problem
     space, evidence = problem.space, problem.evidence
     simulator = Simulator(problem.generator, space, evidence, Effort.of(space, evidence, 1))
-    design = first_design(problem, simulator, np.random.default_rng(1))
+    design, _ = first_design(problem, simulator, np.random.default_rng(1))
     middle = space.values(np.median(design, axis=0))
     assert all(middle[name] == pytest.approx(FLY[name], rel=0.25) for name in ("N1", "N2", "T_split"))
 
@@ -106,3 +107,24 @@ def test_runs_are_compared_on_what_they_measure_alike():
     unphased = SimpleNamespace(claimed={"r²": 0, "density": 1}, observed=[-0.9, -7.0])
     assert _shared_features([phased, unphased]) == ["density"]
     assert _history_parameters({"parameters": dict.fromkeys(["Ne", "reco", "hotspots", "inbreeding_2"])}) == 1
+
+
+def test_theory_mends_a_polynomial_that_misses_the_ridge():
+    """Features that no cubic follows over the design, with a narrow curved posterior."""
+    space, rng = Space(dict.fromkeys("ab", Parameter(range=(0, 1))), {}), np.random.default_rng(0)
+
+    def features(point):
+        return np.array([np.exp(5 * point[0]) * point[1] + np.sin(9 * point[0]), point[1] / 3])
+
+    design, observed, unit = rng.random((200, 2)), features([0.3, 0.5]), np.eye(2)
+    made = Round(
+        design, np.array(list(map(features, design))) + 0.01 * rng.normal(size=(200, 2)), 1e-4 * unit
+    )
+    misfits = []
+    for exact in (None, ExactFeatures(features, np.ones(2, bool))):
+        emulator = Theory(space, observed, exact).sharpened(made, unit, unit / 0.03, rng)
+        draws = emulator.posterior(observed, unit / 0.03, 300, rng)
+        misfits.append(
+            np.median((((np.array(list(map(features, draws))) - observed) / 0.03) ** 2).sum(axis=1))
+        )
+    assert misfits[0] > 10 and misfits[1] < 3
