@@ -6,12 +6,12 @@ that is not named is left out.
 
 import argparse
 import os
-import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
+import demes
 import numpy as np
 from fresh_process import timed
 
@@ -76,7 +76,7 @@ def curves(individuals, folder):
 
 
 def gadma(python, problem, seconds, folder):
-    """The split time of its best model after so many CPU seconds, with two epochs before and two after."""
+    """The split time of its best model after so many CPU seconds, with up to two epochs on either side."""
     genome, sizes = problem.generator.layout.genome, list(problem.generator.samples.values())
     halves = np.split(unpack(genome.alleles[:], sum(sizes)), sizes[:1], axis=1)
     joint = np.zeros(np.add(sizes, 1), int)
@@ -89,18 +89,14 @@ def gadma(python, problem, seconds, folder):
         "Output directory": folder / "gadma",
         "Mutation rate": problem.mut,
         "Sequence length": problem.generator.layout.visible.total,
-        "Initial structure": [2, 2],
+        "Initial structure": [1, 1],
+        "Final structure": [2, 2],
         "Engine": "moments",
-        "Number of repeats": 1,
-        "Number of processes": 1,
     }
     (folder / "settings").write_text("".join(f"{key}: {value}\n" for key, value in settings.items()))
-    # The limit is each process's own, and one does the search.
-    command = f'ulimit -t {round(seconds)}; exec "$0" -m gadma -p "$1"'
-    with subprocess.Popen(
-        ["sh", "-c", command, python, folder / "settings"], stdout=subprocess.DEVNULL
-    ) as run:
-        ...
+    timed([python, Path(__file__).with_name("peer_gadma.py"), folder / "settings", str(seconds)])
+    (best,) = folder.glob("gadma/1/current_best*demes*.yml")
+    return demes.load(best).in_generations()["A"].start_time
 
 
 def splits(python, folder):
