@@ -1,11 +1,12 @@
 """The paper's Algorithm 1: simulated annealing of the generator against the discriminator.
 
-Unless `anneal.as_published` is set, it departs from the paper in four ways: the network is scaled, proposals
-are made on each parameter's own scale, the current point is scored afresh in every iteration, and runs are
-selected by their summary statistics.
+Unless `anneal.as_published` is set, it departs from the paper in five ways: the network is scaled and
+forgets, proposals are made on each parameter's own scale, the current point is scored afresh in every
+iteration, and runs are selected by their summary statistics.
 """
 
 import logging
+import math
 import time
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
@@ -33,6 +34,9 @@ _STEPS_IN_RANGE = 15
 _DRAWS_FOR_A_VALID_START = 1000
 #: An estimate this close to an end of its range, as a share of the range, sits on the bound.
 _NEAR_BOUND = 0.01
+#: The network remembers about this many passes over the genome. With many more it knows the real windows by
+#: heart, and then favours simulations that vary less than they do.
+_MEMORY = 30
 #: Times the windows behind an accuracy. By default, chance alone then gives a distance of about 0.05.
 _WINDOWS_FOR_DISTANCE = 4
 #: A run is degenerate if its discriminator gives this share of windows one class.
@@ -87,6 +91,7 @@ class Annealer:
             for name, one in space.free.items()
         }
         self.network = new_discriminator(architecture, training.settings, training.device, rng)
+        self._untrained = self.network.weights
         self.iterations = schedule.iterations_for(len(generator.samples))
         self.chain = Chain()
 
@@ -142,6 +147,13 @@ class Annealer:
             if 0 < unit < 1:
                 return self.chain.current | {name: float(parameter.from_unit(unit))}
 
+    def _forget(self, windows: int) -> None:
+        """Let the weights decay toward their first values, before so many more real windows are shown."""
+        state, kept = self.network.state(), math.exp(-windows / (_MEMORY * self.seen.disjoint))
+        self.network.restore(
+            state | {"weights": self._untrained + kept * (state["weights"] - self._untrained)}
+        )
+
     def iterate(self, rng: np.random.Generator) -> None:
         chain, settings = self.chain, self.schedule
         temperature = 1 - len(chain.trace) / self.iterations
@@ -159,6 +171,8 @@ class Annealer:
         trained = {}
         if accepted:
             chain.current, chain.loss = candidates[np.argmin(losses)], best
+            if not settings.as_published:
+                self._forget(settings.batches * self.training.settings.batch)
             trained = self._train(chain.current, settings.batches, rng)
         chain.trace.append(
             {"accepted": accepted, "generator_loss": chain.loss, "parameters": chain.current} | trained

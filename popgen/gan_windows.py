@@ -102,9 +102,14 @@ class WindowSource:
                 f"unbroken, callable stretch of one of the genome's {layout.blocks} blocks"
             )
 
+    @property
+    def disjoint(self) -> int:
+        """Real windows that share no SNP."""
+        return self._rows.total // self.snps
+
     def enough(self, count: int) -> int:
         """`count`, or fewer if that would only show the same real windows again and again."""
-        return min(count, max(_JOB, _SHOWINGS * self._rows.total // self.snps))
+        return min(count, max(_JOB, _SHOWINGS * self.disjoint))
 
     def _ends(self, position: np.ndarray, first: np.ndarray, stop: np.ndarray) -> np.ndarray:
         """Where the window from each row `first` ends."""

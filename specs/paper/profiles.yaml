@@ -31,7 +31,9 @@ reference:
   stand_in_bases: 1e7
   rules:
     "*": {seeds: 1, seconds: 40}
-    "*.anneal": {seconds: 600}
+    "*.anneal": *short
+    "const-*.anneal": *one-parameter
+    "im*.anneal": {seconds: 600, set: {anneal: null}}
     "im.anneal": {seeds: 3}
     "const-small.anneal": *small
     "const-small.*": {seeds: 5}
