@@ -11,10 +11,12 @@ from matplotlib.figure import Figure
 from .er_data import BASES, Bands, Experiment, Samples, evenly_spaced
 from .er_noise import MIN_PACE
 from .er_quality_report import add_pools
-from .er_results import LD_CAVEAT, LdByDistance, ne_caveat, read_bands, state_space_models
+from .er_results import LD_CAVEAT, LdByDistance
 from .er_selection import SelectionTest
 from .er_selection_report import add_selection
 from .er_simulate import Truth
+from .er_store import read_bands
+from .er_summary import ne_caveat, state_space_models
 from .report import COLOURS, Page, literal, new_figure
 
 GROUPS = {"targets": "Targets", "others": "No targets"}

@@ -12,24 +12,14 @@ from .er_censoring import WithImputationError
 from .er_counts import Accounting, Reads
 from .er_data import Experiment, Forecaster, Samples
 from .er_quality import describe_pools
-from .er_results import (
-    REGION_FILES,
-    describe_data,
-    describe_estimates,
-    describe_file,
-    export,
-    linkage,
-    notes_on_data,
-    notes_on_method,
-    score,
-    selection,
-    summary,
-    write_forecast,
-)
+from .er_results import describe_estimates, export, linkage, score
 from .er_selection import notes_on_tests, selection_tests
+from .er_selection_tables import REGION_FILES, selection
 from .er_simulate import Truth, load_simulated, samples_of
 from .er_spec import ForecastSpec
 from .er_state_space import StateSpaceForecaster
+from .er_store import write_forecast
+from .er_summary import describe_data, describe_file, notes_on_data, notes_on_method, summary
 from .er_treatments import ALL, ByTreatment, by_treatment
 from .er_vae import VaeForecaster, require_even_spacing
 from .errors import PopgenError

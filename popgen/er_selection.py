@@ -9,8 +9,10 @@ from scipy import fft, linalg, special, stats
 
 from .compute import thread_map
 from .er_data import FOUNDERS, Experiment, blocks, evenly_spaced
+from .er_drift import COMMON
 from .er_regions import SelectedRegion, find_regions
-from .er_state_space import COMMON, Scan, StateSpaceForecaster
+from .er_scan import Scan
+from .er_state_space import StateSpaceForecaster
 
 #: A replicate responded if its own s has the region's sign, at this false-discovery rate among the
 #: replicates.

@@ -11,7 +11,7 @@ from er_experiments import as_files, design_rows, unlinked, write_rows
 from test_docs import key_rows
 
 import popgen
-from popgen import PopgenError, er_results, er_vae
+from popgen import PopgenError, er_store, er_vae
 from popgen.er_baselines import WrightFisher
 from popgen.er_spec import ForecastSpec
 from popgen.paper_runs import Runs
@@ -295,7 +295,7 @@ def test_very_few_snps(snps, tmp_path):
 )
 def test_an_interrupted_run_resumes(method, owner, step, calls, tmp_path, monkeypatch, no_report):
     monkeypatch.setattr(er_vae, "CHECKPOINT_STEPS", 25)
-    monkeypatch.setattr(er_results, "CHECKPOINT_SECONDS", -1)
+    monkeypatch.setattr(er_store, "CHECKPOINT_SECONDS", -1)
     monkeypatch.setattr(WrightFisher, "block", 30)
     spec = {"data": as_files(tmp_path, unlinked(8, snps=100)[0]), "method": method, "vae": TINY_VAE}
     popgen.forecast(spec, out=tmp_path / "whole")
@@ -318,7 +318,7 @@ def test_an_interrupted_run_resumes(method, owner, step, calls, tmp_path, monkey
 
 def test_threads_and_blocks_do_not_change_the_numbers(study, tmp_path, monkeypatch, no_report):
     folder, results = study
-    monkeypatch.setattr("popgen.er_state_space.subsample_size", lambda _, snps: 512 if snps == 8192 else snps)
+    monkeypatch.setattr("popgen.er_state_space.block_size", lambda _: 512)
     spec = results["state-space"]["provenance"]["spec"]
     popgen.forecast(spec, out=tmp_path, cache=folder, threads=3, overrides={"ld.focal_snps": 0})
     assert stored(tmp_path)["mean"] == pytest.approx(stored(folder / "state-space")["mean"], abs=1e-5)

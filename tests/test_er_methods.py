@@ -8,7 +8,7 @@ from er_experiments import unlinked
 from er_twins import interval_plain, simulate_wright_fisher
 from scipy import linalg, optimize, special, stats
 
-from popgen import er_state_space
+from popgen import er_neighbours
 from popgen.compute import load_keras
 from popgen.er_baselines import WrightFisher, consensus, estimate_ne, estimate_s
 from popgen.er_data import FOUNDERS, Frequencies
@@ -159,26 +159,26 @@ def test_the_kalman_posterior_agrees_with_one_dense_normal_distribution():
 
 
 def test_guides_agree_with_a_sum_over_neighbours(monkeypatch):
-    monkeypatch.setattr(er_state_space, "WINDOW", 40)
+    monkeypatch.setattr(er_neighbours, "WINDOW", 40)
     series, contig = awkward_series(300), np.arange(300) // 170
     alone = series.posterior(PRIOR, np.array([30.0]))
-    axes, variances = er_state_space.signal_axes(series, PRIOR)
-    found = er_state_space.Neighbours(axes, variances, 10, PRIOR).guide(series, alone, contig)
-    changes = er_state_space.scaled_changes(series, alone)
+    axes, variances = er_neighbours.signal_axes(series, PRIOR)
+    found = er_neighbours.Neighbours(axes, variances, 10, PRIOR).guide(series, alone, contig)
+    changes = er_neighbours.scaled_changes(series, alone)
     seen = changes[:, :-1].reshape(300, -1) @ axes
     start = special.logit(np.clip(alone.mean[..., 0].mean(1), 0.01, 0.99))
-    copied = er_state_space.COPY_CORRELATION * variances / (1 + variances)
-    apart = np.sqrt(1 + variances * (1 - er_state_space.COPY_CORRELATION * copied))
+    copied = er_neighbours.COPY_CORRELATION * variances / (1 + variances)
+    apart = np.sqrt(1 + variances * (1 - er_neighbours.COPY_CORRELATION * copied))
     for snp in (0, 127, 128, 169, 170, 299):
-        total = er_state_space.ODDS_OF_NO_COPY * stats.norm.pdf(seen[snp], 0, np.sqrt(1 + variances)).prod()
+        total = er_neighbours.ODDS_OF_NO_COPY * stats.norm.pdf(seen[snp], 0, np.sqrt(1 + variances)).prod()
         guide = total * changes[snp]
         for other in np.flatnonzero((contig == contig[snp]) & (np.abs(np.arange(300) - snp) <= 40)):
             for sign in (1, -1) * int(other != snp):
                 weight = 1 / (abs(other - snp) + 10) / (2 / np.arange(11, 51)).sum()
-                weight *= np.exp(-(((start[snp] - sign * start[other]) / er_state_space.START_SD) ** 2) / 2)
+                weight *= np.exp(-(((start[snp] - sign * start[other]) / er_neighbours.START_SD) ** 2) / 2)
                 weight *= stats.norm.pdf(seen[snp], sign * copied * seen[other], apart).prod()
                 total, guide = total + weight, guide + weight * sign * changes[other]
-        expected = er_state_space.mean_frequency(series)[snp] + guide / total * np.sqrt(
+        expected = er_neighbours.mean_frequency(series)[snp] + guide / total * np.sqrt(
             series.diversity[snp, 0]
         )
         assert found.observed[snp] == pytest.approx(expected, abs=1e-4)

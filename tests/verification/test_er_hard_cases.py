@@ -10,12 +10,12 @@ from scipy import stats
 from popgen.er_baselines import NoChange, ReplicatesMean
 from popgen.er_data import Frequencies, evenly_spaced, neighbours_of
 from popgen.er_moments import interval
-from popgen.er_results import LOSS_THRESHOLD
 from popgen.er_run import ForecastPlan
 from popgen.er_scores import against_reads
 from popgen.er_simulate import simulate_experiment
 from popgen.er_spec import ForecastSpec, Simulate
 from popgen.er_state_space import StateSpaceForecaster
+from popgen.er_store import LOSS_THRESHOLD
 from popgen.spec import load_spec
 
 FIRST_SEED, ALL = 2000, slice(0, 10**9)
