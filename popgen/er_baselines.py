@@ -4,6 +4,7 @@ import numba
 import numpy as np
 from scipy import special
 
+from .compute import thread_map
 from .er_data import FOUNDERS, Experiment, Forecaster, Frequencies, blocks
 from .er_moments import advance
 from .er_spec import ForecastSpec
@@ -69,7 +70,7 @@ def consensus(frequencies: np.ndarray) -> np.ndarray:
 
 def estimate_s(data: Experiment, estimator: str = "linear") -> np.ndarray:
     """Least squares on each consensus trajectory: logit p(t) = logit p(0) + s t / 2. 0 if unknown or > 1."""
-    return np.concatenate([_estimate_s(data[rows], estimator) for rows in blocks(len(data))])
+    return np.concatenate(thread_map(lambda rows: _estimate_s(data[rows], estimator), blocks(len(data))))
 
 
 def _estimate_s(data: Experiment, estimator: str) -> np.ndarray:

@@ -71,11 +71,16 @@ class Samples:
 
         A replicate with no first sample of its own gets the sum of all first samples.
         """
-        grid = np.zeros((*values.shape[:-1], len(self.replicates), len(self.times)), np.float32)
-        grid[..., 0] = values[..., self.time == 0].sum(-1)[..., None]
-        own = self.replicate != FOUNDERS
-        grid[..., self.replicate[own], self.time[own]] = values[..., own]
-        return grid
+        own, samples = np.flatnonzero(self.replicate != FOUNDERS), len(self.time)
+        # Each cell is gathered from a sample, or from one of two further columns: the first samples' sum, and
+        # 0.
+        source = np.full((len(self.replicates), len(self.times)), samples + 1)
+        source[:, 0] = samples
+        source[self.replicate[own], self.time[own]] = own
+        columns = np.zeros((*values.shape[:-1], samples + 2), np.float32)
+        columns[..., :samples] = values
+        columns[..., samples] = values[..., self.time == 0].sum(-1)
+        return columns.take(source, -1)
 
 
 @dataclass(frozen=True)

@@ -32,7 +32,8 @@ _MEASURES = {
     "count": rf"(alt|minor)(\W?({_COUNT}|depth))?|ao",
     "depth": rf"((total|read)\W?)?(depth|dp|cov|coverage)|total(\W?({_COUNT}))?|n",
 }
-_MISSING = ["", ".", "-", "na", "n/a", "#n/a", "nan", "-nan", "null", "none"]
+#: The last is what a spreadsheet makes of a count over a depth of 0.
+_MISSING = ["", ".", "-", "na", "n/a", "#n/a", "nan", "-nan", "null", "none", "#div/0!"]
 #: Frequencies are folded if none passes one half, though in so many cells the alleles are near this ratio.
 FOLDED_CELLS, NEAR_EVEN = 30, 0.8
 
@@ -56,7 +57,7 @@ class _Layout:
     def values(self, pool: str, measure: str) -> np.ndarray:
         """By site; NaN where missing."""
         rows, column = self.rows[pool], self.measures[pool][measure]
-        rows = rows[~np.isin(np.strings.lower(self.table.cells[column][rows]).astype("U5"), _MISSING)]
+        rows = rows[~np.isin(np.strings.lower(self.table.cells[column][rows]).astype("U8"), _MISSING)]
         text, cells = self.table.cells[column][rows], list(self.table.cells)
         cells[column] = np.strings.rstrip(text, "% ")
         part, what = replace(self.table, cells=cells, lines=self.table.lines[rows]), measure.split("_")[-1]

@@ -56,8 +56,10 @@ def interval(mean: np.ndarray, sd: np.ndarray, lost: float = 0.0) -> tuple[np.nd
 def _look_up(
     mean: np.ndarray, sd: np.ndarray, table: np.ndarray, means: np.ndarray, spreads: np.ndarray, lost: float
 ) -> np.ndarray:
-    ends = np.empty((2, len(mean)), np.float32)
+    ends = np.full((2, len(mean)), np.nan, np.float32)
     for cell in range(len(mean)):
+        if math.isnan(mean[cell]):  # a generation that was not sampled has no place in the table
+            continue
         m = min(max(float(mean[cell]), 1e-9), 1 - 1e-9)
         spread = min(max(sd[cell] ** 2 / (m * (1 - m)), 1e-9), 1 - 1e-9)
         x = (math.log(m / (1 - m)) - means[0]) / (means[1] - means[0])

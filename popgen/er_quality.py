@@ -13,7 +13,7 @@ import numpy as np
 
 from .er_data import FOUNDERS, Experiment, evenly_spaced
 
-#: Distances are measured on evenly spaced SNPs: at most this many, and this many SNPs times pools.
+#: Distances are measured on a sample of SNPs: at most this many, and this many SNPs times pools.
 MOST_SNPS, MOST_CELLS = 20_000, 2_000_000
 #: Pools with fewer SNPs than this are not judged.
 LEAST_SNPS = 50
@@ -48,18 +48,27 @@ class PoolFault:
     message: str
 
 
+def _one_from_each_stretch(count: int, most: int) -> np.ndarray:
+    """At most `most` of `count` rows, the same in every run. Even steps could keep time with a period in
+    the file, and meet the same few SNPs again and again."""
+    starts = evenly_spaced(count, most)
+    return np.random.default_rng(0).integers(starts, np.r_[starts[1:], count])
+
+
 class PoolDistances:
     """Mean squared differences in frequency between pools, over the mean p(1-p): about twice Fst."""
 
     def __init__(self, data: Experiment) -> None:
         self.samples = data.samples
-        rows = evenly_spaced(len(data), min(MOST_SNPS, MOST_CELLS // data.depth.shape[1]))
+        rows = _one_from_each_stretch(len(data), min(MOST_SNPS, MOST_CELLS // data.depth.shape[1]))
         self.bases = int(np.maximum(np.diff(data.pos[rows]), 0).sum())
         self.depth = depth = data.depth[rows].astype(float)
         read = (depth > 1).astype(float)
         x = read * data.counts[rows] / np.maximum(depth, 1)
         mean = x.sum(1) / np.maximum(read.sum(1), 1)
         variance = x * (1 - x) / np.maximum(depth - 1, 1)
+        #: SNPs that repeat another's reads in every pool add no evidence.
+        self.distinct_share = len({row.tobytes() for row in np.hstack([x, depth])}) / len(rows)
         scale = (read.T * (mean * (1 - mean))) @ read + 1e-9
         squares, sums, products = (x * x).T @ read, x.T @ read, x.T @ x
         #: The SNPs that both of two pools have reads for, and those at which either has both alleles.
@@ -85,7 +94,8 @@ class PoolDistances:
 
     def error(self, first: int, second: int) -> float:
         """The standard error of a distance from the sampling of reads. Rare alleles count for little."""
-        return float(2 * self.noise[first, second] / np.sqrt(max(self.varying[first, second], 1)))
+        snps = max(self.varying[first, second] * self.distinct_share, 1)
+        return float(2 * self.noise[first, second] / np.sqrt(snps))
 
     def principal_coordinates(self, used: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """PCA of some pools, less the sampling of reads: (pool, axis), and each axis's share of variance."""

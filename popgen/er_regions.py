@@ -12,6 +12,7 @@ import numpy as np
 from scipy import special, stats
 
 from .er_data import Experiment
+from .er_scan import two_sided_log_p
 
 #: Each width of window is this many times the last. Windows overlap by half.
 WIDTH_STEP = 4
@@ -69,7 +70,7 @@ class _Windows:
 
     def log_p(self, mean: np.ndarray) -> np.ndarray:
         if self.width == 1:
-            return np.log(2) + special.log_ndtr(-np.sqrt(mean))
+            return two_sided_log_p(np.sqrt(mean))
         return np.log(special.stdtr(WINDOW_DEGREES, (self.centre - mean**NORMALISING_POWER) / self.spread))
 
 

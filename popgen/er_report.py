@@ -140,11 +140,14 @@ def _trajectories(
     panels = figure.subplots(2, 3, sharex=True, sharey=True).ravel()
     for index, (axes, row) in enumerate(zip(panels, rows, strict=False)):
         for replicate, colour in _colours(data.samples):
-            mean, _, low, high = (values[index, replicate] for values in belief)
-            if len(generations) == 1:
-                axes.vlines(generations, low, high, color=colour, alpha=0.3, linewidth=5)
-            axes.fill_between(generations, low, high, color=colour, alpha=0.13, linewidth=0)
-            axes.plot(generations, mean, color=colour, marker="_" if len(generations) == 1 else "")
+            # Another treatment's generations would break the line.
+            known = ~np.isnan(belief.mean[index, replicate])
+            mean, _, low, high = (values[index, replicate, known] for values in belief)
+            at = np.array(generations)[known]
+            if len(at) == 1:
+                axes.vlines(at, low, high, color=colour, alpha=0.3, linewidth=5)
+            axes.fill_between(at, low, high, color=colour, alpha=0.13, linewidth=0)
+            axes.plot(at, mean, color=colour, marker="_" if len(at) == 1 else "")
             seen, cut = observed[index, replicate], len(training)
             axes.plot(times[:cut], seen[:cut], "o", color=colour, markersize=3)
             axes.plot(times[cut:], seen[cut:], "o", color=colour, markersize=3.5, markerfacecolor="none")

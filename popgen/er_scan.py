@@ -38,6 +38,11 @@ class Scan:
     interval: tuple[np.ndarray, np.ndarray]
     """The s to report, and its 95% interval: Wald's about `s`, or from `exact_s` where that fails."""
 
+    @property
+    def is_bound(self) -> np.ndarray:
+        """Whether any stronger s fits as well as `estimate`, as when an allele fixes between two samples."""
+        return (self.interval[0] == -1) | np.isinf(self.interval[1])
+
 
 def local_fdr(p_values: np.ndarray) -> np.ndarray:
     """From Grenander's estimate of the p-values' density, granting that all SNPs may be neutral.

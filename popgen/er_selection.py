@@ -9,9 +9,9 @@ from scipy import fft, linalg, special, stats
 
 from .compute import thread_map
 from .er_data import FOUNDERS, Experiment, blocks, evenly_spaced
-from .er_drift import COMMON
+from .er_drift import COMMON, subsample_size
 from .er_regions import SelectedRegion, find_regions
-from .er_scan import Scan
+from .er_scan import EXACT_SNPS, Scan, reported_s, two_sided_log_p
 from .er_state_space import StateSpaceForecaster
 
 #: A replicate responded if its own s has the region's sign, at this false-discovery rate among the
@@ -26,12 +26,15 @@ NEAR = 0.01
 
 @dataclass(frozen=True)
 class Responses:
-    """Each replicate's own s at the peaks of regions, and its standard error: (region, replicate)."""
+    """Each replicate's own s at the peaks of regions: (region, replicate)."""
 
     replicates: tuple[str, ...]
     s: np.ndarray
     error: np.ndarray
+    """The Gaussian estimate and its standard error, on which the tests rest."""
     responded: np.ndarray
+    reported: np.ndarray
+    """(3, region, replicate): the s to report and its 95% interval, as in the scan."""
 
     @property
     def p_parallel(self) -> np.ndarray:
@@ -44,7 +47,7 @@ class Responses:
     def s_of_responders(self) -> np.ndarray:
         """Their mean; NaN if none responded."""
         with np.errstate(invalid="ignore"):
-            return (self.s * self.responded).sum(1) / self.responded.sum(1)
+            return (self.reported[0] * self.responded).sum(1) / self.responded.sum(1)
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,8 @@ class SelectionTest:
 
     name: str
     s: np.ndarray
+    s_is_bound: np.ndarray
+    """`Scan.is_bound`; of a difference, that of either treatment."""
     minus_log10_p: np.ndarray
     fdr: np.ndarray
     regions: list[SelectedRegion]
@@ -75,8 +80,7 @@ def selection_tests(models: Mapping[str, StateSpaceForecaster], fdr: float) -> l
     """Each treatment, then each pair in the design's order."""
     tests = {name: _against_drift(name, model, fdr) for name, model in models.items()}
     differences = [
-        _difference(f"{a}-vs-{b}", tests[a].s - tests[b].s, (models[a], models[b]), fdr)
-        for a, b in combinations(models, 2)
+        _difference(tests[a], tests[b], (models[a], models[b]), fdr) for a, b in combinations(models, 2)
     ]
     return [*tests.values(), *differences]
 
@@ -87,20 +91,23 @@ def _against_drift(name: str, model: StateSpaceForecaster, fdr: float) -> Select
     regions, clonal = _regions(z, [model.data], fdr)
     peaks = np.array([region.peak for region in regions], int)
     responses = _responses(model, peaks, np.sign(z[peaks])) if regions else None
-    return SelectionTest(name, scan.estimate, scan.minus_log10_p, scan.fdr, regions, clonal, scan, responses)
+    return SelectionTest(
+        name, scan.estimate, scan.is_bound, scan.minus_log10_p, scan.fdr, regions, clonal, scan, responses
+    )
 
 
 def _difference(
-    name: str, s: np.ndarray, models: Sequence[StateSpaceForecaster], fdr: float
+    a: SelectionTest, b: SelectionTest, models: Sequence[StateSpaceForecaster], fdr: float
 ) -> SelectionTest:
     data = models[0].data
     z = np.concatenate(
         thread_map(lambda rows: difference_z(models, rows), blocks(len(data), models[0].block))
     )
-    log_p = np.minimum(np.log(2) + special.log_ndtr(-np.abs(z)), 0)
+    log_p = two_sided_log_p(z)
     regions, clonal = _regions(z, [model.data for model in models], fdr)
+    name, rates = f"{a.name}-vs-{b.name}", stats.false_discovery_control(np.exp(log_p))
     return SelectionTest(
-        name, s, -log_p / np.log(10), stats.false_discovery_control(np.exp(log_p)), regions, clonal
+        name, a.s - b.s, a.s_is_bound | b.s_is_bound, -log_p / np.log(10), rates, regions, clonal
     )
 
 
@@ -164,11 +171,13 @@ def _regions(z: np.ndarray, parts: Sequence[Experiment], fdr: float) -> tuple[li
 def _responses(model: StateSpaceForecaster, peaks: np.ndarray, sign: np.ndarray) -> Responses:
     data = model.data[peaks]
     samples, estimates = data.samples, []
+    most = max(subsample_size(data, EXACT_SNPS) // len(samples.replicates), 1)
     for replicate in range(len(samples.replicates)):
         own = (samples.replicate == replicate) | (samples.time == 0)
-        estimates.append(
-            model.drift.series(replace(data, counts=data.counts * own, depth=data.depth * own)).constant_s()
-        )
-    s, error = np.transpose(estimates, (1, 2, 0))
+        alone = replace(data, counts=data.counts * own, depth=data.depth * own)
+        series = model.drift.series(alone)
+        s, error = series.constant_s()
+        estimates.append([s, error, *reported_s(alone, model.drift, s, error, series.diversity.min(1), most)])
+    s, error, *reported = np.transpose(estimates, (1, 2, 0))
     fdr = stats.false_discovery_control(special.ndtr(-sign[:, None] * s / error), axis=1)
-    return Responses(samples.replicates, s, error, fdr < RESPONSE_FDR)
+    return Responses(samples.replicates, s, error, fdr < RESPONSE_FDR, np.array(reported))

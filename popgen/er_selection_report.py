@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from .er_data import Experiment
 from .er_selection import SelectionTest
 from .er_simulate import Truth
+from .er_summary import BOUND_CAVEAT
 from .report import COLOURS, Page, literal, new_figure
 
 SHOWN_REGIONS, NAMED_CONTIGS = 30, 30
@@ -81,6 +82,8 @@ def _regions(page: Page, test: SelectionTest, regions: list[dict[str, Any]]) -> 
                 region["p_parallel"],
             ]
     page.table(header, rows)
+    if bounds := [str(n) for n, region in enumerate(regions[:SHOWN_REGIONS], 1) if region["s_is_bound"]]:
+        page.note(f"Region {', '.join(bounds)}: {BOUND_CAVEAT}")
     page.small("regions.tsv holds every region, and selection.tsv every SNP.")
 
 

@@ -4,14 +4,15 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from scipy import special
 
+from .compute import thread_map
 from .er_data import (
     BASES,
     Experiment,
     blocks,
 )
 from .er_results import snp_rows
+from .er_scan import two_sided_log_p
 from .er_scores import area_under_roc, cmh_statistic
 from .er_selection import SelectionTest
 from .er_simulate import Truth
@@ -45,8 +46,8 @@ def selection(
     data = next(iter(parts.values()))
     by_test = {test.name: _test_columns(test) for test in tests}
     for name, part in parts.items():
-        cmh = np.concatenate([cmh_statistic(part[rows]) for rows in blocks(len(part))])
-        log_p = np.log(2) + special.log_ndtr(-np.sqrt(cmh))
+        cmh = np.concatenate(thread_map(cmh_statistic, (part[rows] for rows in blocks(len(part)))))
+        log_p = two_sided_log_p(np.sqrt(cmh))
         by_test.setdefault(name, {}).update(
             s_pool_seq=s[name].round(6), cmh_minus_log10_p=np.abs(log_p / np.log(10)).round(3)
         )
@@ -74,39 +75,44 @@ def selection(
     return found
 
 
+def _describe_region(data: Experiment, test: SelectionTest, index: int) -> dict[str, Any]:
+    """One of a test's regions, as result.json lists it."""
+    region = test.regions[index]
+    start, end = region.bases(data)
+    described = {
+        "chrom": data.contigs[data.contig[region.peak]],
+        "start": start,
+        "end": end,
+        "peak": int(data.pos[region.peak]),
+        "test": test.name,
+        "s": round(float(test.s[region.peak]), 6),
+        "fdr": float(f"{region.fdr:.3g}"),
+        "allele": str(BASES[data.alleles[region.peak, 0]]),
+        "s_is_bound": bool(test.s_is_bound[region.peak]),
+    }
+    if found := test.responses:
+        described |= {
+            "responded": np.array(found.replicates)[found.responded[index]].tolist(),
+            "p_parallel": float(f"{found.p_parallel[index]:.3g}"),
+            "s_of_responders": round(float(found.s_of_responders[index]), 6),
+        }
+    return described
+
+
 def _write_regions(run: Run, data: Experiment, tests: Sequence[SelectionTest]) -> list[dict[str, Any]]:
     """The REGION_FILES. Returns the regions as result.json lists them."""
-    header = ["chrom", "start", "end", "peak", "test", "s", "fdr"]
-    regions: list[dict[str, Any]] = []
-    by_replicate, bed = [], []
+    regions, by_replicate, bed = [], [], []
     for test in tests:
-        for index, region in enumerate(test.regions):
-            chrom, peak = data.contigs[data.contig[region.peak]], int(data.pos[region.peak])
-            start, end = region.bases(data)
-            cells = (
-                chrom,
-                start,
-                end,
-                peak,
-                test.name,
-                round(float(test.s[region.peak]), 6),
-                float(f"{region.fdr:.3g}"),
-            )
-            regions.append(
-                dict(zip(header, cells, strict=True), allele=str(BASES[data.alleles[region.peak, 0]]))
-            )
-            bed.append(
-                (data.contig[region.peak], start - 1, end, "_".join([*test.name.split(), str(index + 1)]))
-            )
+        for index, selected in enumerate(test.regions):
+            regions.append(region := _describe_region(data, test, index))
+            name = "_".join([*test.name.split(), str(index + 1)])
+            bed.append((data.contig[selected.peak], region["start"] - 1, region["end"], name))
             if found := test.responses:
-                p, responded = float(f"{found.p_parallel[index]:.3g}"), found.responded[index]
-                regions[-1] |= {"responded": np.array(found.replicates)[responded].tolist(), "p_parallel": p}
-                regions[-1]["s_of_responders"] = round(float(found.s_of_responders[index]), 6)
-                for name, s, error, did in zip(
-                    found.replicates, found.s[index], found.error[index], responded, strict=True
-                ):
-                    interval = (s + 1.96 * error * np.array([0, -1, 1])).round(6).tolist()
-                    by_replicate.append([chrom, peak, test.name, name, *interval, "yes" if did else "no", p])
+                place = [region[key] for key in ("chrom", "peak", "test")]
+                for replicate, s in zip(found.replicates, found.reported[:, index].T.round(6), strict=True):
+                    responded = "yes" if replicate in region["responded"] else "no"
+                    by_replicate.append([*place, replicate, *s.tolist(), responded, region["p_parallel"]])
+    header = ["chrom", "start", "end", "peak", "test", "s", "fdr"]
     write_table(run.staged("regions.tsv"), header, ([region[key] for key in header] for region in regions))
     write_table(
         run.staged("regions.bed"),

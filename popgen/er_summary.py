@@ -15,6 +15,8 @@ from .er_spec import ForecastSpec
 from .er_treatments import ALL
 from .errors import some
 
+BOUND_CAVEAT = "An allele fixed between two samples, so selection on it may be far stronger."
+
 
 def describe_data(data: Experiment, train_until: int, generations: np.ndarray) -> dict[str, Any]:
     samples, depth = data.samples, data.depth[evenly_spaced(len(data), 50_000)]
@@ -121,24 +123,31 @@ def _ne_lines(result: dict[str, Any], spec: ForecastSpec) -> list[str]:
     return [*lines, f"{subject}, by poolSeq's estimator: {found['ne']:,.0f}.{caveat}"]
 
 
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def summary(result: dict[str, Any], spec: ForecastSpec) -> list[str]:
     data, scores = result["data"], result["scores"] or {}
     lines = [
-        f"Forecast {data['snps']:,} SNPs in {len(data['replicates'])} replicates from generation "
-        f"{data['training_generations'][-1]} to {data['forecast_generations'][-1]} with {result['method']}."
+        f"Forecast {_counted(data['snps'], 'SNP')} in {_counted(len(data['replicates']), 'replicate')} "
+        f"from generation {data['training_generations'][-1]} to {data['forecast_generations'][-1]} "
+        f"with {result['method']}."
     ]
     lines += _ne_lines(result, spec)
     if found := result["selection"]:
         lines.append(
-            f"Selected, or linked to a selected site: {found['discoveries']:,} SNPs at a false-discovery "
-            f"rate of {100 * found['fdr']:g}%."
+            f"Selected, or linked to a selected site: {_counted(found['discoveries'], 'SNP')} at a "
+            f"false-discovery rate of {100 * found['fdr']:g}%."
         )
         for name, test in found["tests"].items():
             line = (
                 f"Independent regions{f', {name}' if len(found['tests']) > 1 else ''}: {test['regions']:,}."
             )
             if best := next((region for region in found["regions"] if region["test"] == name), None):
-                line += " The strongest is {chrom}:{start:,}-{end:,}, with s = {s:.3g}.".format(**best)
+                line += " The strongest is {chrom}:{start:,}-{end:,}, ".format(**best)
+                line += "with s = {s:.3g} for allele {allele}.".format(**best)
+                line += f" {BOUND_CAVEAT}" if best["s_is_bound"] else ""
             lines.append(line)
     if ours := scores.get("reads"):
         lines.append(

@@ -16,6 +16,7 @@ POOLS = [f"R{r + 1}_{g}" for r, g in zip(DATA.samples.replicate, DATA.samples.ge
 CELLS = {
     "freq": lambda k, n: round(k / n, 4) if n else "NA",
     "percent": lambda k, n: f"{100 * k / n:.2f}%" if n else ".",
+    "formula": lambda k, n: round(k / n, 4) if n else "#DIV/0!",
     "ref freq": lambda k, n: round(1 - k / n, 4) if n else "nan",
     "alt": lambda k, n: k,
     "ref": lambda k, n: n - k,
@@ -66,6 +67,7 @@ PLAIN = {"{}.freq": "freq", "{}.cov": "depth"}
     "columns",
     [
         PLAIN,
+        {"{} freq": "formula", "{} depth": "depth"},
         {"maf_{}": "freq", "N_{}": "depth"},
         {"{} DP": "depth", "{} allele frequency": "percent"},
         {"{}.REF_FREQ": "ref freq", "{}.total_depth": "depth"},

@@ -11,7 +11,7 @@ from scipy import linalg, optimize, special, stats
 from popgen import er_neighbours
 from popgen.compute import load_keras
 from popgen.er_baselines import WrightFisher, consensus, estimate_ne, estimate_s
-from popgen.er_data import FOUNDERS, Frequencies
+from popgen.er_data import FOUNDERS, Frequencies, Samples
 from popgen.er_ld import LdBaselines, spearman_by_threshold
 from popgen.er_moments import interval, project, score_counts
 from popgen.er_posterior import Observations, Prior
@@ -231,3 +231,9 @@ def test_banded_attention_agrees_with_one_window_at_a_time():
     frequencies[rows >= 130] = 0.5
     changed = keras.ops.convert_to_numpy(network((frequencies[None], present[None], noise[None])))[0]
     assert (changed[:130] == banded[:130]).all() and (changed[180:] != banded[180:]).all()
+
+
+def test_the_grid_holds_each_sample_and_lends_the_first_ones_to_replicates_that_lack_their_own():
+    replicate, generation = np.array([FOUNDERS, 0, 1, 0, 1]), np.array([0, 0, 5, 9, 9])
+    samples = Samples(("a", "b"), replicate, generation, np.ones(5))
+    assert samples.on_grid(np.array([[1, 2, 4, 8, 16]])).tolist() == [[[2, 0, 8], [3, 4, 16]]]

@@ -8,6 +8,7 @@ from er_faults import faults_of, plant
 from popgen import PopgenError, forecast
 from popgen.er_counts import Reads
 from popgen.er_data import FOUNDERS
+from popgen.er_quality import MOST_SNPS, PoolDistances
 from popgen.er_run import check_forecast
 from popgen.er_spec import Data
 
@@ -35,6 +36,14 @@ def test_a_fault_stops_by_column_and_name_until_the_key_is_set(fault, tmp_path):
 @pytest.mark.parametrize("settings", [{}, {"s": 0.2}, {"ne": 20}, {"depth": 4}, {"times": (0, 1, 2, 200)}])
 def test_clean_experiments_pass(settings):
     assert not faults_of(clean(**settings))
+
+
+def test_a_file_that_repeats_itself_is_judged_by_its_distinct_snps():
+    data, rows = clean(), np.arange(60_000)
+    alone = PoolDistances(data)
+    tiled = PoolDistances(replace(data[rows % 1500], pos=1000 * rows))
+    assert tiled.distinct_share * MOST_SNPS == pytest.approx(1500, rel=0.01)
+    assert tiled.error(0, 5) == pytest.approx(alone.error(0, 5), rel=0.05)
 
 
 def test_libraries_of_one_pool_are_summed(tmp_path):

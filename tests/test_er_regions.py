@@ -13,6 +13,7 @@ from scipy import stats
 import popgen
 from popgen.er_data import FOUNDERS, Samples
 from popgen.er_regions import SelectedRegion, find_regions
+from popgen.er_report import _trajectories
 from popgen.er_selection import is_clonal, notes_on_tests
 
 ROWS = np.arange(6000)
@@ -77,6 +78,19 @@ def test_replicates_that_responded_are_named():
     assert test.responses.responded.tolist() == [[True] * 6, [True] * 3 + [False] * 3]
     assert test.responses.s_of_responders == pytest.approx([0.25, 0.25], rel=0.25)
     assert test.responses.p_parallel[0] > 0.05 > 0.001 > test.responses.p_parallel[1]
+
+
+def test_an_allele_that_fixes_between_samples_gets_a_bound_in_every_output(tmp_path):
+    s = np.where(np.arange(400) == 100, 0.4, 0)
+    data = unlinked(1, 400, 4, (0, 200, 400), ne=3000, s=s, start=np.full(400, 0.6))[0]
+    result = popgen.forecast(
+        {"data": as_files(tmp_path, data), "ld": {"focal_snps": 0}}, out=tmp_path / "out"
+    )
+    assert result["selection"]["regions"][0]["s_is_bound"]
+    assert "for allele C. An allele fixed" in " ".join(result["summary"])
+    assert "Region 1: An allele fixed" in (tmp_path / "out" / "report.html").read_text()
+    replicates = table(tmp_path / "out" / "region_replicates.tsv")[:4]
+    assert all(0 < float(row["s_low"]) < 0.4 < float(row["s_high"]) for row in replicates)
 
 
 def test_a_sweep_of_clones_is_not_taken_for_many_targets():
@@ -146,6 +160,9 @@ def test_one_run_fits_every_treatment(spec, tmp_path):
         ahead = sign * (file["mean"][699, :, -1] - 0.5)
         assert (ahead[:3] > 0.3).all() and (ahead[3:] < -0.3).all()
         assert np.argwhere(np.isnan(file["past/mean"][0])).tolist() == [[3, 2], [4, 2], [5, 2]]
+    figure = _trajectories(result, two_treatments(0, 0, 900), None, out / "forecast.h5", np.array([699]))
+    drawn = [line.get_xydata() for line in figure.axes[0].lines if line.get_linestyle() == "-"][:6]
+    assert [len(points) for points in drawn] == [5, 5, 5, 4, 4, 4] and np.isfinite(np.vstack(drawn)).all()
 
 
 @pytest.mark.parametrize("method", ["wright-fisher", "no-change"])

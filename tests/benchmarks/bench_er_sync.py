@@ -19,7 +19,7 @@ from popgen.er_simulate import simulate_experiment
 from popgen.er_spec import Simulate
 from popgen.runs import read_result
 
-#: A prime number of SNPs, or evenly spaced samples of a long file would meet the same few again and again.
+#: A prime number of SNPs, or the evenly spaced samples that the model learns from would be the same few.
 TILE = Simulate(snps=19_997, blocks=100, targets=25, ld_noise=0.04, generations=list(range(0, 31, 5)))
 MAX_SECONDS_A_MILLION, MAX_SCALING = 120, 11
 
