@@ -17,6 +17,7 @@ An infinite noise variance marks a missing sample.
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numba
 import numpy as np
@@ -106,10 +107,9 @@ class Series:
     ploidy: int
 
     def __getitem__(self, rows: slice | np.ndarray) -> "Series":
-        by_snp = (self.observed, self.noise, self.drift, self.diversity, self.response)
-        return Series(
-            self.times, *(np.ascontiguousarray(values[rows]) for values in by_snp), self.pace, self.ploidy
-        )
+        by_snp = ("observed", "noise", "drift", "diversity", "response")
+        arrays: dict[str, Any] = {name: np.ascontiguousarray(getattr(self, name)[rows]) for name in by_snp}
+        return replace(self, **arrays)
 
     @cached_property
     def _evidence(self) -> tuple[np.ndarray, np.ndarray]:

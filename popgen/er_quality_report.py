@@ -85,9 +85,11 @@ def _pca(axes: Axes, between: PoolDistances, used: np.ndarray) -> None:
         own, colour = samples.replicate == replicate, colours[groups[replicate]]
         path = points[own] if first[own].any() else np.vstack([points[first].mean(0), points[own]])
         axes.plot(*path.T, color=colour, linewidth=0.8)
-        axes.scatter(*points[own].T, 8 + 30 * samples.time[own] / samples.time.max(), color=colour)
+        axes.scatter(
+            points[own, 0], points[own, 1], s=8 + 30 * samples.time[own] / samples.time.max(), color=colour
+        )
         name = literal(samples.replicates[replicate][:20])
         axes.annotate(name, tuple(path[-1]), (4, 4), textcoords="offset points", size=8)
-    axes.scatter(*points[first].T, 12, color="black", zorder=3)
+    axes.scatter(points[first, 0], points[first, 1], s=12, color="black", zorder=3)
     axes.margins(0.12)
     axes.set(xlabel=f"PC1 ({shares[0]:.0%})", ylabel=f"PC2 ({shares[1]:.0%})")

@@ -99,8 +99,8 @@ def test_exported_files_give_the_same_forecast(study, tmp_path, no_report):
 @pytest.mark.parametrize("name", FIGURES)
 def test_figures_read_run_folders(name, study):
     folder, results = study
-    _, figure, _, numbers = FIGURES[name]([Runs("er.all", [folder / method for method in results])])
-    assert png(figure, 30).startswith(b"\x89PNG")
+    _, figure, tables, numbers = FIGURES[name]([Runs("er.all", [folder / method for method in results])])
+    assert png(figure, 30).startswith(b"\x89PNG") if figure else tables
     scores = results["state-space"]["scores"]["truth"]
     ours, oracle = (scores[kind]["mean"]["others"]["estimate"] for kind in ("distance", "oracle"))
     if name == "er-fig4":
