@@ -20,7 +20,7 @@ from .er_design import read_design
 from .er_frequencies import FrequencyTable
 from .er_quality import PoolDistances, find_faults, library_faults
 from .er_spec import Data
-from .er_sync import Source, SyncFile
+from .er_sync import CountsFile, SyncFile
 from .er_vcf import DepthVcf
 from .errors import PopgenError
 from .intervals import ContigFilter, natural
@@ -58,7 +58,7 @@ class Reads:
 
     def __init__(self, spec: Data) -> None:
         self.spec = spec
-        self.source: Source
+        self.source: CountsFile
         if spec.frequencies:
             self.source = FrequencyTable(spec.frequencies, spec.depths)
         else:

@@ -7,7 +7,7 @@ import numpy as np
 
 from .er_data import FOUNDERS, Samples
 from .er_spec import MAX_GENERATION, MAX_SAMPLES, MAX_TIME_POINTS, Data
-from .er_sync import Source
+from .er_sync import CountsFile
 from .errors import PopgenError, some
 from .tables import Table, is_number, read_table
 
@@ -48,7 +48,7 @@ class Design:
     """The file's other samples."""
 
 
-def read_design(spec: Data, source: Source) -> Design:
+def read_design(spec: Data, source: CountsFile) -> Design:
     table = read_table(spec.design, _HEADINGS, width=3, numeric=True)
     if len(table) > MAX_SAMPLES:
         raise PopgenError(f"{spec.design}: has {len(table):,} rows, and the limit is {MAX_SAMPLES:,}")
@@ -97,7 +97,7 @@ def read_design(spec: Data, source: Source) -> Design:
     )
 
 
-def _pool_name(source: Source, index: int) -> str:
+def _pool_name(source: CountsFile, index: int) -> str:
     if not source.columns:
         return source.names[index]
     column = f"column {source.columns[index]}"
@@ -114,7 +114,7 @@ def _filled(table: Table, name: str) -> list[int]:
     return [column for column in found if column < len(table.cells) and (table.cells[column] != "").any()]
 
 
-def _find_columns(table: Table, source: Source) -> dict[str, int]:
+def _find_columns(table: Table, source: CountsFile) -> dict[str, int]:
     """The columns to read. Their headings must say what they hold, and in which unit."""
     generation = table.column("generation", "generation")
     if generation is None and (times := _filled(table, "time")):
@@ -144,12 +144,12 @@ def _find_columns(table: Table, source: Source) -> dict[str, int]:
     return where if individuals is None else where | {"pool_individuals": individuals}
 
 
-def _naming(table: Table, source: Source) -> list[int]:
+def _naming(table: Table, source: CountsFile) -> list[int]:
     """The columns that name samples of the file. Others with such headings hold the user's own labels."""
     return [i for i in _filled(table, "sample") if set(table.cells[i].tolist()) & set(source.names)]
 
 
-def _column_of_names(table: Table, source: Source) -> int:
+def _column_of_names(table: Table, source: CountsFile) -> int:
     if naming := _naming(table, source):
         return naming[0]
     name = source.path.name
@@ -171,7 +171,7 @@ def _column_of_names(table: Table, source: Source) -> int:
     )
 
 
-def _pools(table: Table, column: int, source: Source) -> np.ndarray:
+def _pools(table: Table, column: int, source: CountsFile) -> np.ndarray:
     """Each row's sample of the file, counted from 0. Every column that names samples must agree."""
     cells = table.text(column, "column or sample").tolist()
     if column in table.candidates.get("column", []) and any(map(is_number, cells)):

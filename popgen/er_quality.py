@@ -105,7 +105,7 @@ class PoolDistances:
         return axes[:, ::-1] * np.sqrt(variances), variances / (variances.sum() + 1e-12)
 
 
-class Pedigree:
+class PoolTree:
     """The pools in `used` as the design relates them. Each method looks for one kind of fault."""
 
     def __init__(self, between: PoolDistances, used: np.ndarray, names: Sequence[str]) -> None:
@@ -325,7 +325,7 @@ def find_faults(between: PoolDistances, names: Sequence[str]) -> list[PoolFault]
     used = comparable(between)
     faults: list[PoolFault] = []
     while len(used) > 1 and len(faults) < MOST_FAULTS:
-        tree = Pedigree(between, used, names)
+        tree = PoolTree(between, used, names)
         fault = tree.copied() or tree.flipped() or tree.swapped() or tree.other_start() or tree.foreign()
         if not fault:
             break

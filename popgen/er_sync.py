@@ -37,7 +37,7 @@ class Sites:
     """An index into BASES, or -1 if the reference base is not known."""
 
 
-class Source(Protocol):
+class CountsFile(Protocol):
     """A file of read counts."""
 
     path: Path
