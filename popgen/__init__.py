@@ -10,7 +10,7 @@ from typing import Any
 from .errors import PopgenError
 from .provenance import ImportObserver
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 sys.meta_path.insert(0, ImportObserver())
 

@@ -13,9 +13,9 @@ if __name__ == "__main__":
     from phlash.data import RawContig
 
     data = np.load(sys.argv[1])
-    contigs = [
-        RawContig(*one, window_size=100) for one in zip(data["heterozygous"], data["spectra"], strict=True)
-    ]
+    # For each individual and window: the bases that were called, and the heterozygous ones.
+    windows = np.stack([np.full_like(data["heterozygous"], 100), data["heterozygous"]], axis=-1)
+    contigs = [RawContig(*one, window_size=100) for one in zip(windows, data["spectra"], strict=True)]
     models = phlash.fit(contigs, mutation_rate=float(data["mut"]), num_workers=1, progress=False, **SHORTENED)
     sizes = np.log([model.eta(data["times"], Ne=True) for model in models])
     np.save(sys.argv[2], np.quantile(sizes, [0.5, 0.025, 0.975], axis=0))
