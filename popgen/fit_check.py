@@ -25,9 +25,9 @@ _TRIAL_SECONDS = 0.05
 #: Seconds on the machine where sorting a million numbers, the measure of another's speed, takes _SORT:
 #: start-up and the report; a design point's history and regression; the network on one SNP, scored and in
 #: training.
-_SORT, _FIXED, _POINT, _SCORED, _TRAINED = 0.08, 5.0, 1.5e-3, 0.6e-6, 2e-6
-#: The usual share of the annealer's iterations that is accepted, and its usual number of pre-training sets.
-_ACCEPTED, _PRETRAINING_SETS = 0.7, 2
+_SORT, _FIXED, _POINT, _SCORED, _TRAINED = 0.08, 5.0, 2e-3, 0.7e-6, 1.5e-6
+#: The annealer's usual number of pre-training sets.
+_PRETRAINING_SETS = 3
 #: Rough seconds of `auto`, by the number of populations: for its search, and for each SNP.
 _AUTO = {1: (6.0, 5e-5), 2: (50.0, 1e-4)}
 #: The exact spectrum adds this for each pair of haplotypes, which counts only from about a thousand.
@@ -70,9 +70,11 @@ def expected_seconds(spec: FitSpec, problem: Problem) -> float:
         tiling.sums(generator.regions(scenario, places, rng), places)
 
     tile, window, work = _seconds_each(lambda count: simulate(tiling.draw(count, rng))), 0.0, 0.0
+    verdict_batches = 0.0
     with suppress(TooFewWindows):
         source = WindowSource(generator, spec.S, np.ones(layout.blocks, bool))
         window = _seconds_each(lambda count: source.simulated_here(scenario, count, rng))
+        verdict_batches = source.enough(spec.match.verdict_batches * spec.network.batch) / spec.network.batch
         length = region_bases(layout, spec.S)
         work = (
             tile
@@ -85,13 +87,11 @@ def expected_seconds(spec: FitSpec, problem: Problem) -> float:
     work += 3 * spec.evaluation_windows * scored
     if spec.method == "match":
         effort = Effort.of(space, evidence, spec.match.effort)
-        work += 2 * effort.expected_tiles * tile + (spec.match.verdict_batches * batch if window else 0)
+        work += 2 * effort.expected_tiles * tile + verdict_batches * batch
         serial += slowness * _POINT * effort.points * 8
     else:
         plan = spec.anneal
-        iteration = (
-            len(space.free) * plan.proposals * spec.network.batch * scored + _ACCEPTED * plan.batches * batch
-        )
+        iteration = len(space.free) * plan.proposals * spec.network.batch * scored + plan.batches * batch
         pretraining = min(_PRETRAINING_SETS, plan.pretrain_sets) * plan.pretrain_batches * batch
         work += plan.runs * (plan.iterations_for(len(generator.samples)) * iteration + pretraining)
     return serial + work / thread_count()

@@ -19,7 +19,18 @@ SAMPLES, TILE, TILES_A_CONTIG = 99, 5_000_000, 20
 MAX_RATIO, MAX_MEMORY, MAX_SCALING = 1.5, 2e9, 11
 
 
-def simulate_tile():
+def with_depths(haplotypes, rng):
+    """Each SNP's calls as GT:AD:DP, at a depth of about 20."""
+    depth = rng.poisson(20, haplotypes[:, ::2].shape)
+    dosage = haplotypes[:, ::2] + haplotypes[:, 1::2]
+    alt, calls = rng.binomial(depth, dosage / 2), ("0/0", "0/1", "1/1")
+    return [
+        b"GT:AD:DP" + "".join(f"\t{calls[g]}:{d - a},{a}:{d}" for g, d, a in zip(*row, strict=True)).encode()
+        for row in zip(dosage.tolist(), depth.tolist(), alt.tolist(), strict=True)
+    ]
+
+
+def simulate_tile(depths=False):
     """The position and the rest of the line, for each SNP."""
     import msprime
     import numpy as np
@@ -31,9 +42,14 @@ def simulate_tile():
     haplotypes = trees.genotype_matrix()
     text = np.tile(np.frombuffer(b"\t0|0", np.uint8), (len(haplotypes), SAMPLES))
     text[:, 1::2] += haplotypes.astype(np.uint8)
+    lines = (
+        with_depths(haplotypes, np.random.default_rng(1))
+        if depths
+        else [b"GT" + one.tobytes() for one in text]
+    )
     return [
-        (int(position) + 1, b".\tA\tC\t.\tPASS\t.\tGT" + line.tobytes())
-        for position, line, row in zip(trees.sites_position, text, haplotypes, strict=True)
+        (int(position) + 1, b".\tA\tC\t.\tPASS\t.\t" + line)
+        for position, line, row in zip(trees.sites_position, lines, haplotypes, strict=True)
         if row.min() < row.max()
     ]
 
@@ -55,6 +71,8 @@ def write_vcf(path, tile, snps):
             for i in range(-(-tiles // TILES_A_CONTIG))
         ),
         '##FORMAT=<ID=GT,Number=1,Type=String,Description="Genotype">',
+        '##FORMAT=<ID=AD,Number=R,Type=Integer,Description="Reads of each allele">',
+        '##FORMAT=<ID=DP,Number=1,Type=Integer,Description="Reads">',
         "#CHROM\tPOS\tID\tREF\tALT\tQUAL\tFILTER\tINFO\tFORMAT" + "".join(f"\ts{i}" for i in range(SAMPLES)),
     ]
     with path.open("wb") as file:
@@ -82,19 +100,20 @@ def measure(tile, snps, folder):
     if json.loads(prepare.output) != snps:
         sys.exit(f"{prepare.output} SNPs were kept, of {snps}")
     peer = timed(["bcftools", "view", "-Ou", vcf], subprocess.DEVNULL) if shutil.which("bcftools") else None
-    spec.write_text(f"model: const\ndata: {{vcf: {vcf.name}}}")
+    spec.write_text(f"model: const\ndata: {{vcf: {vcf.name}}}\nfixed: {{mut: 1.25e-8}}")
     return prepare, peer, timed([*POPGEN, "fit", spec, "--out", folder / f"run{snps}"])
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("snps", nargs="?", type=float, default=1e7, help="default 1e7")
+    parser.add_argument("--depths", action="store_true", help="give every call AD and DP")
     parser.add_argument("--prepare", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.prepare:
         return prepare_here(*options.prepare)
 
-    tile, snps, totals = simulate_tile(), int(options.snps), []
+    tile, snps, totals = simulate_tile(options.depths), int(options.snps), []
     with tempfile.TemporaryDirectory() as scratch:
         measure(tile, 10_000, Path(scratch))  # compiles what no run has yet
         for count in (snps // 10, snps):
