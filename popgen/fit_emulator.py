@@ -17,6 +17,10 @@ _MAX_TERMS = 460
 _BEND = 0.3
 #: The polynomial's bias adds about as much to its squared error as the simulations' noise does.
 _WITH_BIAS = 2
+#: A profile interval reaches to where chi-square has risen by this, its 90% point. It is thus narrower than
+#: the posterior's 95% interval, wherever that is sound.
+_PROFILE_RISE = 2.71
+_STEP = 1e-6
 _PENALTIES = 10.0 ** np.arange(-7, 3, 0.5)
 
 
@@ -139,6 +143,55 @@ class Emulator:
             return values
 
         return _tempered_walk(energy, self.design[rng.integers(len(self.design), size=walkers)], rng)
+
+    def profile(self, observed: np.ndarray, whiten: np.ndarray, draws: np.ndarray) -> np.ndarray:
+        """(2, parameters): the ends of each profile-likelihood interval, within the design's support.
+
+        The posterior favours the parts of a ridge on which the other parameters are loose. It can leave out a
+        narrow part that fits as well, which a profile cannot.
+        """
+        unit, mean_variance = np.eye(draws.shape[1]), self._variances.mean(axis=1)
+
+        def measure(points: np.ndarray) -> np.ndarray:
+            """Chi-square, and leverage as a share of the most that is supported."""
+            basis = self._basis(points)
+            misses = (basis @ self._coefficients - observed) @ whiten
+            return np.array(
+                [(misses**2).sum(axis=1), (basis @ self._rotation) ** 2 @ mean_variance / self._reach]
+            )
+
+        def slopes(point: np.ndarray) -> np.ndarray:
+            values = measure(np.vstack([point, point + _STEP * unit]))
+            return (values[:, 1:] - values[:, :1]) / _STEP
+
+        def search(cost: Callable, start: np.ndarray, limits: np.ndarray) -> np.ndarray:
+            """In units of the draws' spread. It stays at `start` if it ends outside the limits."""
+            within = {
+                "type": "ineq",
+                "fun": lambda x: limits - measure(x[None] * spread)[:, 0],
+                "jac": lambda x: -slopes(x * spread) * spread,
+            }
+            found = optimize.minimize(
+                cost, start / spread, jac=True, method="SLSQP", constraints=within,
+                bounds=optimize.Bounds(0, 1 / spread), options={"ftol": 1e-3, "maxiter": 60},
+            ).x * spread  # fmt: skip
+            return found.clip(0, 1) if (measure(found[None])[:, 0] <= 1.02 * limits).all() else start
+
+        spread, chi_square = draws.std(axis=0) + 1e-9, measure(draws)[0]
+        best = search(
+            lambda x: (measure(x[None] * spread)[0, 0], slopes(x * spread)[0] * spread),
+            draws[chi_square.argmin()],
+            np.array([chi_square.min(), 1]),
+        )
+        limits = np.array([measure(best[None])[0, 0] + _PROFILE_RISE, 1])
+        starts = np.vstack([best, draws[chi_square < limits[0]]])
+        ends = np.empty((2, len(unit)))
+        for side, i in np.ndindex(ends.shape):
+            way = unit[i] * (-1) ** side
+            ends[side, i] = search(
+                lambda x, way=way: (way @ x, way), starts[(starts @ way).argmin()], limits
+            )[i]
+        return ends
 
     def central(self, observed: np.ndarray, whiten: np.ndarray, draws: np.ndarray) -> np.ndarray:
         """A point that fits well and lies near the draws' mean, which on a curved ridge does not fit."""

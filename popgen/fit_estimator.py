@@ -76,6 +76,8 @@ class PosteriorSample:
 
     draws: np.ndarray
     best: np.ndarray
+    #: (2, parameters) the ends of the profile-likelihood intervals.
+    profile: np.ndarray
     prediction: Prediction
     inside_design: bool
     #: What the finite simulations add to the variance, as a share of the data's own.
@@ -263,7 +265,10 @@ class Estimator:
             self._final_design(emulator, observed, whiten, rng),
             shift(made.design, draws) < _INSIDE,
         )
-        return PosteriorSample(draws, best, prediction, inside, float(emulator_variance.mean()), design)
+        profile = emulator.profile(observed, whiten, draws)
+        return PosteriorSample(
+            draws, best, profile, prediction, inside, float(emulator_variance.mean()), design
+        )
 
 
 def shift(design: np.ndarray, draws: np.ndarray) -> float:
@@ -278,11 +283,15 @@ def narrowing(design: np.ndarray, draws: np.ndarray) -> float:
     return math.sqrt(linalg.eigvalsh(old, new)[-1])
 
 
-def estimates_from(space: Space, point: np.ndarray, draws: np.ndarray) -> dict[str, Estimate]:
-    """Each free parameter's estimate, 95% interval and status, from points of the unit cube."""
+def estimates_from(
+    space: Space, point: np.ndarray, draws: np.ndarray, profile: np.ndarray
+) -> dict[str, Estimate]:
+    """Each free parameter's estimate, 95% interval and status, from points of the unit cube. The interval is
+    the posterior's, stretched to hold the `profile` interval."""
     estimates = {}
-    for (name, parameter), best, own in zip(space.free.items(), point, draws.T, strict=True):
+    for (name, parameter), best, own, ends in zip(space.free.items(), point, draws.T, profile.T, strict=True):
         low, middle, high = np.quantile(own, [0.025, 0.5, 0.975])
+        low, high = min(low, ends[0]), max(high, ends[1])
         width = high - low
         low, high = (
             0.0 if low < _REACHES_BOUND * width else low,

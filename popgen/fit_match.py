@@ -200,7 +200,7 @@ def match(run: Run, settings: Match, training: Training, problem: Problem) -> Ma
         problem = problem.fallback()
     assert summaries
     evidence, layout = problem.evidence, problem.generator.layout
-    estimates = estimates_from(problem.space, posterior.best, posterior.draws)
+    estimates = estimates_from(problem.space, posterior.best, posterior.draws, posterior.profile)
     estimates |= {name: one for name, one in abandoned.items() if name not in estimates}
     # Beyond an even rate, these serve for simulations, but rest on shapes of hotspots and tracts that are
     # assumed.

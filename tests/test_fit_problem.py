@@ -9,6 +9,7 @@ from genomes import study
 
 from popgen.fit_compare import _history_parameters, _shared_features
 from popgen.fit_design import Effort, Round, Simulator
+from popgen.fit_emulator import Emulator
 from popgen.fit_setup import set_up
 from popgen.fit_spec import CATALOGUE, FitSpec
 from popgen.fit_start import first_design
@@ -128,3 +129,15 @@ def test_theory_mends_a_polynomial_that_misses_the_ridge():
             np.median((((np.array(list(map(features, draws))) - observed) / 0.03) ** 2).sum(axis=1))
         )
     assert misfits[0] > 10 and misfits[1] < 3
+
+
+def test_a_profile_holds_the_narrow_end_of_a_ridge_and_is_normal_elsewhere():
+    """Every `a` fits, but at low `a` only a sliver of `b` does. `c` is known to 0.02."""
+    space, rng = Space(dict.fromkeys("abc", Parameter(range=(0, 1))), {}), np.random.default_rng(0)
+    a, b, c = (design := rng.random((500, 3))).T
+    features = np.column_stack([400 * (1 - a) ** 2 * (b - 0.5), (c - 0.5) / 0.02])
+    emulator = Emulator(space, design, features + 1e-3 * rng.normal(size=features.shape))
+    draws = emulator.posterior(np.zeros(2), None, 2000, rng)
+    low, high = emulator.profile(np.zeros(2), np.eye(2), draws)
+    assert np.quantile(draws[:, 0], 0.025) > 0.3 and low[0] < 0.05
+    assert [low[2], high[2]] == pytest.approx([0.5 - 0.033, 0.5 + 0.033], abs=0.002)

@@ -94,7 +94,10 @@ def test_a_ridge_and_a_bound_get_no_tight_interval(tmp_path):
 def test_intervals_are_quantiles_on_the_parameters_scale():
     space = Space({"x": Parameter(range=(1, 1e10), scale="log")}, {})
     found = estimates_from(
-        space, np.array([0.5]), np.random.default_rng(0).normal(0.5, 0.1 / 1.96, (50_000, 1))
+        space,
+        np.array([0.5]),
+        np.random.default_rng(0).normal(0.5, 0.1 / 1.96, (50_000, 1)),
+        np.array([[0.42], [0.58]]),
     )["x"].written()
     assert np.log10([found["low"], found["estimate"], found["high"]]) == pytest.approx([4, 5, 6], abs=0.03)
 
@@ -105,7 +108,9 @@ def test_intervals_are_quantiles_on_the_parameters_scale():
 def test_an_interval_that_ends_on_a_limit_is_flagged(low, caution):
     draws = np.random.default_rng(0).normal(0.08, 0.05, (5000, 1))
     space = Space({"x": Parameter(range=(low, 100))}, {})
-    entry = estimates_from(space, np.array([0.1]), draws[draws[:, 0] > 0])["x"].written()
+    entry = estimates_from(space, np.array([0.1]), draws[draws[:, 0] > 0], np.array([[0.05], [0.15]]))[
+        "x"
+    ].written()
     assert (entry["low"], entry["status"]) == (low, "one_sided")
     assert estimate_lines({"x": entry})[0].endswith(caution)
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from fit_studies import covered, estimate
 
-SEEDS = range(1, 11)
+SEEDS = range(11, 21)
 TRUTH = field_data.THREE_EPOCHS.truth
 TOGETHER = "hotspots+gene_conversion+switch_errors+depth_10+false_heterozygotes+paralogs+relatives+inbreeding"
 
