@@ -17,8 +17,8 @@ quick:
     "im*": {set: {study.bases: 2e7}}
     "im.match": {seeds: 2}
     "*.wright-fisher": &wright-fisher {seconds: 11}
-    "*.state-space": &state-space {seconds: 14}
-    "*.vae*": &vae {seconds: 26}
+    "*.state-space": &state-space {seconds: 20}
+    "*.vae*": &vae {seconds: 33}
     "er.*": {grid: {simulate.targets: [10, 50], simulate.ld_noise: [0, 0.12]}}
     "er-msprime.*": {grid: {simulate.targets: [10]}}
     "er-one.*": {seeds: 2}
@@ -33,8 +33,7 @@ reference:
     "*": {seeds: 1, seconds: 40}
     "*.anneal": *short
     "const-*.anneal": *one-parameter
-    "im*.anneal": {seconds: 600, set: {anneal: null}}
-    "im.anneal": {seeds: 3}
+    "im.anneal": {seeds: 2, seconds: 600, set: {anneal: null}}
     "const-small.anneal": *small
     "const-small.*": {seeds: 5}
     "im.match": {seeds: 5, seconds: 60}
@@ -43,7 +42,7 @@ reference:
     "*.vae*": *vae
     "er.*": {seeds: 3}
     "er-one.*": {seeds: 5}
-    "training*.vae": &training {seconds: 150}
+    "training*.vae": {seconds: 100, grid: {vae.steps: [600, 4800]}}
     "training.wright-fisher": *baseline
 
 paper:
@@ -51,11 +50,11 @@ paper:
   stand_in_bases: 1.65e8
   rules:
     "*": {seeds: 1, seconds: 300}
-    "*.anneal": {seeds: 10, seconds: 950}
+    "*.anneal": {seeds: 10, seconds: 750}
     "ooa3.anneal": {seconds: 1600}
     "const-small.anneal": *small
     "im.match": {seeds: 10, seconds: 60}
-    "training*.vae": *training
+    "training*.vae": {seconds: 150}
     "training.wright-fisher": *baseline
     "er*": {spec: ../er/paper.yaml, seeds: 3}
     "er*.wright-fisher": {seconds: 120}
