@@ -103,3 +103,19 @@ def test_every_target_is_committed_and_none_from_a_stand_in():
         stored = json.loads((COMMITTED / f"{name}.json").read_text())
         assert stored["profile"] == "reference"
         assert not any(runs["stand_in"] for runs in stored["runs"].values())
+
+
+def test_a_dead_discriminator_fails_whatever_its_estimate(committed, tmp_path):
+    values = json.loads((COMMITTED / "table-spread.json").read_text())["runs"]["const-small.anneal"]["runs"][
+        0
+    ]["numbers"]
+    run = {"pretrained": [{"accuracy": 0.5}], "distance": values["distance"]}
+    result = {
+        "parameters": {"Ne": {"estimate": values["Ne"]}},
+        "accuracy": {"overall": 0.5, "held_out": 0.5},
+        "anneal": {"selected": 0, "runs": [run]},
+        "provenance": {"seed": 1},
+    }
+    (tmp_path / "result.json").write_text(json.dumps(result))
+    checks = compare({"const-small.anneal": tmp_path})
+    assert [check.name for check in checks if not check.passed] == ["accuracy in pre-training"]
