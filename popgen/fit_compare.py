@@ -185,12 +185,13 @@ def compare(
         cards = [read_scorecard(Path(run) / "scorecard.h5") for run in runs]
         ranking, blocks = _rank(names := [os.path.relpath(run) for run in runs], results, cards)
     close = [row for row in ranking if not row["worse"]]
-    preferred = min(close, key=lambda row: _history_parameters(results[names.index(row["run"])]))
-    reason = (
-        "it predicts clearly best"
-        if len(close) == 1
-        else f"of the {len(close)} that predict about equally well, none has a simpler history"
-    )
+    by_name = dict(zip(names, results, strict=True))
+    sound = [row for row in close if not by_name[row["run"]].get("verdict", {}).get("cause")] or close
+    preferred = min(sound, key=lambda row: _history_parameters(by_name[row["run"]]))
+    reason = "it predicts clearly best"
+    if len(close) > 1:
+        without = " without a misfit" if len(sound) < len(close) else ""
+        reason = f"of the {len(close)} that predict about equally well, none{without} has a simpler history"
     summary = [
         f"{place}. {row['model']} ({row['run']}): "
         + (

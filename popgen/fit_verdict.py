@@ -35,6 +35,7 @@ _SPARE_FEATURES, _PRECISION = 2, 0.15
 #: A recent change of size shows mostly in singletons too. A fit that needs this share of them to be errors
 #: may only have hidden such a change.
 _MANY_ERRORS = 0.25
+_RARE_ALLELES = "a recent change of size that the model lacks, or errors in calling rare alleles"
 #: Naming more touched parameters than this singles out none.
 _NAMED = 3
 
@@ -58,7 +59,7 @@ def _likely_cause(worst: Feature, excess: float, features: list[Feature], linkag
     if len(worst.place) > 1:
         return "gene flow or changes of size that the model lacks"
     if worst.place[0] <= 3:
-        return "a recent change of size that the model lacks, or errors in calling rare alleles"
+        return _RARE_ALLELES
     if worst.place[0] >= commonest - 1 and excess < 0:
         return "an old change of size that the model lacks, hidden structure, or collapsed paralogs"
     return "a change of size that the model lacks, or linked selection"
@@ -126,7 +127,9 @@ class Verdict:
             return self
         low, high = singleton_error.interval
         many = abs(singleton_error.value) > _MANY_ERRORS and low * high > 0
-        return replace(self, status="inconclusive", errors=singleton_error.value) if many else self
+        if not many:
+            return self
+        return replace(self, status="inconclusive", cause=_RARE_ALLELES, errors=singleton_error.value)
 
     @property
     def _widening(self) -> str:

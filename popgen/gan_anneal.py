@@ -216,7 +216,10 @@ def select(outcomes: Sequence[dict[str, Any]]) -> int:
     takes the lowest accuracy on simulated windows, which a discriminator that has learned little also
     gives."""
     ranks = [
-        (one["degenerate"], one["accuracy"]["simulated"] if one["as_published"] else one["distance"])
+        (
+            one["degenerate"],
+            one["accuracy"]["simulated"] if one.get("as_published", True) else one["distance"],
+        )
         for one in outcomes
     ]
     return ranks.index(min(ranks))

@@ -99,11 +99,10 @@ def numbers(result: dict[str, Any]) -> dict[str, float]:
     found |= {
         f"accuracy {k}": x for k, x in result.get("accuracy", {}).items() if k in ("overall", "held_out")
     }
-    if "anneal" in result:
+    if "anneal" in result and "distance" in (own := outcome(result)):
         # A dead network stays at 0.5 against the random parameters of pre-training.
-        own = outcome(result)
-        found |= {"accuracy in pre-training": max(trial["accuracy"] for trial in own["pretrained"])}
-        found |= {"distance": own.get("distance")}
+        pretrained = max(trial["accuracy"] for trial in own["pretrained"])
+        found |= {"accuracy in pre-training": pretrained, "distance": own["distance"]}
     if scores := result.get("scores"):
         found |= {"poolSeq's Ne": result["pool_seq"]["ne"]}
         found |= {f"reads, {name}": scores["reads"][name] for name in ("crps", "coverage")}

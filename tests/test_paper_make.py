@@ -99,9 +99,9 @@ def test_a_changed_spec_reruns_only_what_depends_on_it(checkout):
 @pytest.mark.parametrize(
     ("module", "repeated"),
     [
-        ("sim_coalescent", {"im.anneal", "im.moments", "im.match"}),
+        ("sim_coalescent", {"im.anneal", "im.moments", "im.match", "const-small.anneal"}),
         ("paper_peers", {"im.moments"}),
-        ("er_posterior", {"er-one.wright-fisher", "er-one.state-space"}),
+        ("er_posterior", {"er-one.wright-fisher", "er-one.state-space", "er-one.vae"}),
         ("paper_wang", set()),
     ],
 )

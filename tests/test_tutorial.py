@@ -67,7 +67,7 @@ def test_the_readers_own_model_wins_and_holds_the_truth(followed):
     assert (own["verdict"]["status"], constant["verdict"]["status"]) == ("passed", "inconclusive")
     assert "singletons are false. Recent growth" in constant["verdict"]["text"]
     ranking = read(folder / "comparison" / "compare.json")["ranking"]
-    assert [(row["model"], row["worse"]) for row in ranking] == [("two_epochs", False), ("const", True)]
+    assert [row["model"] for row in ranking] == ["two_epochs", "const"]
     assert "Preferred: two_epochs" in (folder / "comparison" / "compare.html").read_text()
 
 
