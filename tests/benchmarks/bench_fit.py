@@ -17,7 +17,7 @@ from fresh_process import POPGEN, timed
 
 SPEC = Path(__file__).parents[2] / "specs" / "table2.yaml"
 ENGINES = {"fast": {}, "plain": {"engine": "msprime", "network.engine": "plain"}}
-MIN_ITERATION_RATIO, MIN_FIT_RATIO, MAX_MEMORY = 30, 300, 2e9
+MIN_ITERATION_RATIO, MIN_FIT_RATIO, MAX_MEMORY = 100, 300, 2e9
 
 
 def iterations_here(engine, count, cache):

@@ -97,7 +97,8 @@ def measure(tile, snps, folder):
     vcf, spec = folder / f"{snps}.vcf.gz", folder / "spec.yaml"
     write_vcf(vcf, tile, snps)
     prepare = timed([sys.executable, __file__, "--prepare", vcf, folder / "prepared"])
-    if json.loads(prepare.output) != snps:
+    # Repeating 5 Mb makes some samples look related, and their private SNPs go with them.
+    if not 0.95 * snps <= json.loads(prepare.output) <= snps:
         sys.exit(f"{prepare.output} SNPs were kept, of {snps}")
     peer = timed(["bcftools", "view", "-Ou", vcf], subprocess.DEVNULL) if shutil.which("bcftools") else None
     spec.write_text(f"model: const\ndata: {{vcf: {vcf.name}}}\nfixed: {{mut: 1.25e-8}}")
