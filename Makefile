@@ -57,7 +57,7 @@ show = if [ -t 1 ] && { [ -n "$$DISPLAY$$WAYLAND_DISPLAY" ] || [ "$$(uname)" = D
 
 demo: $(READY)
 	$(POPGEN) fit data/example/ceu_chr20.vcf.gz --mut 1.25e-8 --generation-time 29 --out results/demo --force \
-		--set 'label=1000 Genomes CEU, 3 Mb of chromosome 20: a thousandth of the genome, so the band is wide.' $(RUN_OPTIONS)
+		--set 'label=1000 Genomes CEU, 3 Mb of chromosome 20. This is a thousandth of the genome, so the band is wide.' $(RUN_OPTIONS)
 	@$(call show,results/demo/report.html)
 
 demo-er: $(READY)
