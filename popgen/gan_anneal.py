@@ -1,8 +1,8 @@
 """The paper's Algorithm 1: simulated annealing of the generator against the discriminator.
 
 Unless `anneal.as_published` is set, it departs from the paper in five ways: the network is scaled and
-forgets, proposals are made on each parameter's own scale, the current point is scored afresh in every
-iteration, and runs are selected by their summary statistics.
+forgets, proposals are made on each parameter's own scale, the best proposal and the current point are
+scored afresh to be compared, and runs are selected by their summary statistics.
 """
 
 import logging
@@ -162,15 +162,15 @@ class Annealer:
             for name in self.space.free
             for _ in range(settings.proposals)
         ]
-        if settings.as_published:
-            losses = self._losses(candidates, rng)
-        else:
-            *losses, chain.loss = self._losses([*candidates, chain.current], rng).tolist()
-        best = float(min(losses))
+        losses = self._losses(candidates, rng)
+        winner, best = candidates[losses.argmin()], float(losses.min())
+        if not settings.as_published:
+            # The least of many noisy losses is too low, and would beat nearly any other.
+            best, chain.loss = self._losses([winner, chain.current], rng).tolist()
         accepted = best <= chain.loss or bool(rng.random() < chain.loss / best * temperature)
         trained = {}
         if accepted:
-            chain.current, chain.loss = candidates[np.argmin(losses)], best
+            chain.current, chain.loss = winner, best
             if not settings.as_published:
                 self._forget(settings.batches * self.training.settings.batch)
             trained = self._train(chain.current, settings.batches, rng)

@@ -1,10 +1,11 @@
-"""Products of small float32 matrices, for the discriminator's second convolution.
+"""The matrix products of the discriminator's second convolution, skipping zeros.
 
-BLAS first copies both matrices into packed buffers, which at 75 x 32 x 64 takes a third of its time. Here a
-tile of the result stays in vector registers, and the matrices are read where they lie. `np.dot` is the plain
-twin.
+After the ReLU, about four in ten of its inputs are zero, and after pooling most of its outputs' gradients.
+A row is one LLVM vector, which stays in registers. `np.dot` is the plain twin.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -13,49 +14,87 @@ from numba import types
 from numba.core import cgutils
 
 from .compiled import bare_njit, intrinsic
+from .gan_network import FILTERS_1, FILTERS_2
 
-#: A tile fills eight of AVX2's sixteen registers, enough to hide the latency of two multiply-adds a cycle.
-_ROWS, _COLUMNS = 4, 16
+
+class _Matrix:
+    """Generates the code that reads and writes the rows of a contiguous float32 matrix."""
+
+    def __init__(self, context: Any, builder: Any, kind: Any, value: Any, width: int) -> None:
+        self.builder, self.width = builder, width
+        self.vector = ir.VectorType(ir.FloatType(), width)
+        self._data = builder.bitcast(
+            context.make_array(kind)(context, builder, value).data, self.vector.as_pointer()
+        )
+
+    def load(self, row: Any) -> Any:
+        return self.builder.load(self.builder.gep(self._data, [row]), align=4)
+
+    def store(self, row: Any, values: Any) -> None:
+        self.builder.store(values, self.builder.gep(self._data, [row]), align=4)
+
+    @contextmanager
+    def nonzeros(self, row: Any) -> Iterator[tuple[Any, Any]]:
+        """A loop over the columns and values of a row's entries that are not zero."""
+        builder, word = self.builder, ir.IntType(self.width)
+        marks = builder.bitcast(builder.fcmp_unordered("!=", self.load(row), self.vector(None)), word)
+        entries = builder.bitcast(builder.gep(self._data, [row]), ir.FloatType().as_pointer())
+        left = cgutils.alloca_once_value(builder, marks)
+        with cgutils.for_range(builder, builder.ctpop(marks)):
+            marks = builder.load(left)
+            builder.store(builder.and_(marks, builder.sub(marks, word(1))), left)
+            column = builder.cttz(marks, cgutils.true_bit)
+            yield column, builder.load(builder.gep(entries, [column]))
+
+
+def _add_multiple(builder: Any, total: Any, factor: Any, values: Any) -> Any:
+    factor = builder.insert_element(values.type(None), factor, ir.IntType(32)(0))
+    factor = builder.shuffle_vector(factor, factor, ir.VectorType(ir.IntType(32), values.type.count)(None))
+    return builder.fadd(total, builder.fmul(factor, values, flags=["fast"]), flags=["fast"])
 
 
 @intrinsic
-def _tile(_context: Any, a: Any, b: Any, out: Any, _rows: Any, _column: Any, _add: Any) -> Any:
-    """`product` for a tuple of rows, and for the columns from `column` on."""
+def _row(_context: Any, x: Any, kernel: Any, out: Any, _i: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        widths, i = (FILTERS_1, FILTERS_2, FILTERS_2), args[-1]
+        x, kernel, out = (
+            _Matrix(context, builder, *each) for each in zip(signature.args, args, widths, strict=False)
+        )
+        total = cgutils.alloca_once_value(builder, out.vector(None))
+        with x.nonzeros(i) as (column, value):
+            builder.store(_add_multiple(builder, builder.load(total), value, kernel.load(column)), total)
+        out.store(i, builder.load(total))
 
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        vector, lanes = (ir.VectorType(kind, _COLUMNS) for kind in (ir.FloatType(), ir.IntType(32)))
-        kinds, rows, (column, add) = signature.args[:3], cgutils.unpack_tuple(builder, args[3]), args[4:]
-        arrays = [
-            context.make_array(kind)(context, builder, arg) for kind, arg in zip(kinds, args, strict=False)
-        ]
+    return types.void(x, kernel, out, types.intp), generate
 
-        def address(matrix: int, row: Any, column: Any, kind: Any = vector) -> Any:
-            at = cgutils.get_item_pointer(context, builder, kinds[matrix], arrays[matrix], [row, column])
-            return builder.bitcast(at, kind.as_pointer())
 
-        starts = [
-            builder.select(add, builder.load(address(2, row, column), align=4), vector(None)) for row in rows
-        ]
-        sums = [cgutils.alloca_once_value(builder, start) for start in starts]
-        with cgutils.for_range(builder, builder.extract_value(arrays[1].shape, 0)) as loop:
-            right = builder.load(address(1, loop.index, column), align=4)
-            for row, total in zip(rows, sums, strict=True):
-                left = builder.load(address(0, row, loop.index, ir.FloatType()))
-                left = builder.insert_element(vector(None), left, ir.IntType(32)(0))
-                term = builder.fmul(builder.shuffle_vector(left, left, lanes(None)), right, flags=["fast"])
-                builder.store(builder.fadd(builder.load(total), term, flags=["fast"]), total)
-        for row, total in zip(rows, sums, strict=True):
-            builder.store(builder.load(total), address(2, row, column), align=4)
+@intrinsic
+def _row_back(_context: Any, x: Any, kernel: Any, d_out: Any, d_x: Any, d_kernel: Any, _i: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        widths, i = (FILTERS_1, FILTERS_1, FILTERS_2, FILTERS_1, FILTERS_1), args[-1]
+        x, kernel, d_out, d_x, d_kernel = (
+            _Matrix(context, builder, *each) for each in zip(signature.args, args, widths, strict=False)
+        )
+        inputs, total = x.load(i), cgutils.alloca_once_value(builder, d_x.load(i))
+        with d_out.nonzeros(i) as (column, slope):
+            builder.store(_add_multiple(builder, builder.load(total), slope, kernel.load(column)), total)
+            d_kernel.store(column, _add_multiple(builder, d_kernel.load(column), slope, inputs))
+        d_x.store(i, builder.load(total))
 
-    return types.void(a, b, out, types.UniTuple(types.intp, _ROWS), types.intp, types.boolean), generate
+    return types.void(x, kernel, d_out, d_x, d_kernel, types.intp), generate
 
 
 @bare_njit()
-def product(a: np.ndarray, b: np.ndarray, out: np.ndarray, add: bool) -> None:
-    """Write `a @ b` into `out`, or add it. `b` and `out` have contiguous rows, of a multiple of 16 values."""
-    last = len(out) - 1
-    for i in range(0, len(out), _ROWS):
-        # Past the end, the last row is computed again, to the same values.
-        rows = i, min(i + 1, last), min(i + 2, last), min(i + 3, last)
-        for column in range(0, out.shape[1], _COLUMNS):
-            _tile(a, b, out, rows, column, add)
+def product(x: np.ndarray, kernel: np.ndarray, out: np.ndarray) -> None:
+    """Write `x @ kernel` into `out`. The kernel is (FILTERS_1, FILTERS_2), and all arrays are contiguous."""
+    for i in range(len(x)):
+        _row(x, kernel, out, i)
+
+
+@bare_njit()
+def product_back(
+    x: np.ndarray, kernel: np.ndarray, d_out: np.ndarray, d_x: np.ndarray, d_kernel: np.ndarray
+) -> None:
+    """Add the gradients of `product` to `d_x` and `d_kernel`. The kernel and its gradient are transposed."""
+    for i in range(len(x)):
+        _row_back(x, kernel, d_out, d_x, d_kernel, i)

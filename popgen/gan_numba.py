@@ -16,7 +16,7 @@ from numba import njit
 
 from .compiled import ONE, bare_njit, lowest_bit, uniform
 from .compute import thread_map
-from .gan_matmul import product
+from .gan_matmul import product, product_back
 from .gan_network import FILTERS_1, FILTERS_2, HIDDEN, TAPS, Architecture
 from .gan_spec import NetworkSettings
 from .gan_windows import Windows
@@ -119,6 +119,8 @@ def distinct_patterns(
 #: Windows in a job. It is fixed, so that sums do not depend on the number of threads.
 _JOB = 25
 _ZERO = np.float32(0)
+#: The inputs that each 5-SNP pattern stands for, up to the highest that occurs.
+_INPUTS = (np.arange(0b1010101010 + 1)[:, None] >> 2 * np.arange(TAPS) & 3).astype(np.float32) - 1
 
 
 class _Layers(NamedTuple):
@@ -140,19 +142,6 @@ class _Layers(NamedTuple):
 def _add(total: np.ndarray, more: np.ndarray) -> None:
     for i in range(len(total)):
         total[i] += more[i]
-
-
-@njit(cache=True, nogil=True, fastmath=True)
-def _allele_table(conv1: np.ndarray, codes: np.ndarray) -> np.ndarray:
-    """The first convolution's response to each 5-SNP pattern."""
-    table = np.empty((1024, FILTERS_1), np.float32)
-    for code in codes:
-        table[code] = 0
-        for k in range(TAPS):
-            value = np.float32((code >> (2 * k) & 3) - 1)
-            for f in range(FILTERS_1):
-                table[code, f] += value * conv1[k, 0, f]
-    return table
 
 
 @bare_njit(fastmath=True)
@@ -293,8 +282,7 @@ def _first_layer_back(
 def _dense(
     x: np.ndarray, kernel: np.ndarray, bias: np.ndarray, dropout: bool, state: np.ndarray
 ) -> np.ndarray:
-    out = np.empty((len(x), HIDDEN), np.float32)
-    product(x, kernel, out, False)
+    out = np.dot(x, kernel)
     for w in range(len(out)):
         for f in range(HIDDEN):
             out[w, f] = max(out[w, f] + bias[f], _ZERO)
@@ -318,7 +306,6 @@ def _pass(
     layers: _Layers,
     patterns: Patterns,
     gaps: np.ndarray,
-    codes: np.ndarray,
     row_weight: np.ndarray,
     use_max: bool,
     labels: np.ndarray,
@@ -332,7 +319,8 @@ def _pass(
     windows, pops = len(gaps), counts.shape[1]
     positions = len(layers.dense1) // (pops * FILTERS_2)
     counts = counts * row_weight
-    table = _allele_table(layers.conv1, codes)
+    table = np.dot(_INPUTS, layers.conv1[:, 0].copy())
+    conv2 = layers.conv2.copy()  # Numba aligns its own arrays for vector loads
     shared = np.empty((4 * positions + 8, FILTERS_1), np.float32)
     first, first_side = (
         np.empty((len(short), FILTERS_1), np.float32),
@@ -349,7 +337,7 @@ def _pass(
         _first_layer(layers, table, short[a:b], gaps[w], shared, first[a:b], first_side[a:b])
         for k in range(TAPS):
             low, high = tap_rows[w, k]
-            product(first[a + low : a + high], layers.conv2[k], taps[k, low:high], False)
+            product(first[a + low : a + high], conv2[k], taps[k, low:high])
         _second_layer(
             layers.bias2, taps, long[c:d], counts[c:d], use_max, second[c:d], second_side[c:d], pooled[w]
         )
@@ -367,10 +355,11 @@ def _pass(
     slope = _dense_back(hidden2, layers.out, slope, slopes.out, slopes.bias5) * (hidden2 > 0) * kept
     slope = _dense_back(hidden1, layers.dense2, slope, slopes.dense2, slopes.bias4) * (hidden1 > 0) * kept
     d_pooled = _dense_back(flat, layers.dense1, slope, slopes.dense1, slopes.bias3).reshape(pooled.shape)
-    slopes.conv1[:], slopes.bias1[:], slopes.conv2[:], slopes.bias2[:] = 0, 0, 0, 0
+    slopes.conv1[:], slopes.bias1[:], slopes.bias2[:] = 0, 0, 0
     d_table, sides = np.zeros_like(table), np.empty((2, FILTERS_2), np.float32)
     d_first = np.empty((taps.shape[1], FILTERS_1), np.float32)
     conv2_back = np.ascontiguousarray(layers.conv2.transpose(0, 2, 1))
+    d_conv2 = np.zeros_like(conv2_back)
     for w in range(windows):
         a, b, c, d = short_start[w], short_start[w + 1], long_start[w], long_start[w + 1]
         for k in range(TAPS):
@@ -383,13 +372,11 @@ def _pass(
         )  # fmt: skip
         for k in range(TAPS):
             low, high = tap_rows[w, k]
-            product(first[a + low : a + high].T, taps[k, low:high], slopes.conv2[k], True)
-            product(taps[k, low:high], conv2_back[k], d_first[low:high], True)
+            product_back(
+                first[a + low : a + high], conv2_back[k], taps[k, low:high], d_first[low:high], d_conv2[k]
+            )
         _first_layer_back(short[a:b], gaps[w], first[a:b], first_side[a:b], d_first, shared, d_table, slopes)
-    for code in codes:
-        for k in range(TAPS):
-            for f in range(FILTERS_1):
-                slopes.conv1[k, 0, f] += np.float32((code >> (2 * k) & 3) - 1) * d_table[code, f]
+    slopes.conv1[:, 0], slopes.conv2[:] = np.dot(_INPUTS.T, d_table), d_conv2.transpose(0, 2, 1)
     return logits
 
 
@@ -428,7 +415,6 @@ class CompiledDiscriminator:
         rows = np.array(architecture.rows)
         self._population = np.repeat(np.arange(len(rows)), rows)
         self._row_weight = (1 / rows if architecture.pooling == "mean" else rows**0).astype(np.float32)
-        self._codes = np.flatnonzero(np.arange(1024) & np.arange(1024) >> 1 & 0x155 == 0)
 
     def _views(self, vector: np.ndarray) -> _Layers:
         conv1, bias1, conv2, *rest = self.architecture.split(vector)
@@ -459,7 +445,7 @@ class CompiledDiscriminator:
             )
             slopes = self._layers if labels is None else self._slope_layers[job]
             return _pass(
-                self._layers, patterns, gaps[part], self._codes, self._row_weight, shape.pooling == "max",
+                self._layers, patterns, gaps[part], self._row_weight, shape.pooling == "max",
                 targets[part], self._settings.entropy, rng is not None, states[job], slopes,
             )  # fmt: skip
 

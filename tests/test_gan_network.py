@@ -6,7 +6,7 @@ from genomes import source_of, study
 
 from popgen.compiled import EVEN_BITS, ONE, pack, unpack
 from popgen.gan_archive import save_network
-from popgen.gan_matmul import product
+from popgen.gan_matmul import product, product_back
 from popgen.gan_network import Architecture
 from popgen.gan_numba import CompiledDiscriminator
 from popgen.gan_spec import NetworkSettings
@@ -166,13 +166,18 @@ def test_a_checkpoint_of_one_engine_resumes_on_the_other():
         assert resumed.state()["moments"][0].min() < 0 <= resumed.state()["moments"][1].min()
 
 
-@pytest.mark.parametrize("rows", [0, 1, 4, 7, 77])
-def test_small_products_equal_numpys(rows):
+@pytest.mark.parametrize("share", [0, 0.3, 1])
+@pytest.mark.parametrize("rows", [0, 1, 77])
+def test_sparse_products_equal_numpys(rows, share):
     rng = np.random.default_rng(rows)
-    a, b = rng.standard_normal((rows, 32), np.float32), rng.standard_normal((32, 64), np.float32)
-    out, gram = np.full((rows + 1, 64), np.nan, np.float32), b.copy()
-    product(a, b, out[:rows], False)
-    product(a.T, out[:rows], gram, True)
-    np.testing.assert_allclose(out[:rows], a @ b, atol=1e-4)
-    np.testing.assert_allclose(gram, b + a.T @ a @ b, atol=1e-3)
+    x, d_out = (
+        rng.standard_normal((rows, n), np.float32) * (rng.random((rows, n)) < share) for n in (32, 64)
+    )
+    kernel, out = rng.standard_normal((32, 64), np.float32), np.full((rows + 1, 64), np.nan, np.float32)
+    d_x, d_kernel = np.ones_like(x), np.ones((64, 32), np.float32)
+    product(x, kernel, out[:rows])
+    product_back(x, kernel.T.copy(), d_out, d_x, d_kernel)
+    np.testing.assert_allclose(out[:rows], x @ kernel, atol=1e-4)
+    np.testing.assert_allclose(d_x, 1 + d_out @ kernel.T, atol=1e-4)
+    np.testing.assert_allclose(d_kernel, 1 + d_out.T @ x, atol=1e-4)
     assert np.isnan(out[rows]).all()

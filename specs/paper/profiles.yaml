@@ -6,11 +6,11 @@ quick:
   stand_in_bases: 1e7
   rules:
     "*": {seeds: 1, seconds: 40}
-    "*.anneal": &short
+    "*.anneal":
       seconds: 85
       # Pre-training keeps its ten sets: cut to two, it can end before the discriminator has learned anything.
       set: {anneal.iterations: 60, anneal.batches: 40, anneal.pretrain_batches: 300}
-    "const-*.anneal": &one-parameter {seconds: 50, set: {anneal.iterations: 30}}
+    "const-*.anneal": {seconds: 50, set: {anneal.iterations: 30}}
     "const-small.anneal": &small
       seconds: 25
       set: {anneal.iterations: 30, anneal.batches: 20, anneal.pretrain_batches: 150}
@@ -31,9 +31,9 @@ reference:
   stand_in_bases: 1e7
   rules:
     "*": {seeds: 1, seconds: 40}
-    "*.anneal": *short
-    "const-*.anneal": *one-parameter
-    "im.anneal": {seeds: 2, seconds: 600, set: {anneal: null}}
+    "*.anneal": {seconds: 550}
+    "const-*.anneal": {seconds: 300}
+    "im.anneal": {seeds: 10, seconds: 450}
     "const-small.anneal": *small
     "const-small.*": {seeds: 5}
     "im.match": {seeds: 5, seconds: 60}
@@ -42,7 +42,7 @@ reference:
     "*.vae*": *vae
     "er.*": {seeds: 3}
     "er-one.*": {seeds: 5}
-    "training*.vae": {seconds: 100, grid: {vae.steps: [600, 4800]}}
+    "training*.vae": {seconds: 100, grid: {vae.steps: [600, 4800, 19200]}}
     "training.wright-fisher": *baseline
 
 paper:
