@@ -12,7 +12,9 @@ there.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -76,8 +78,8 @@ class PosteriorSample:
 
     draws: np.ndarray
     best: np.ndarray
-    #: (2, parameters) the ends of the profile-likelihood intervals.
-    profile: np.ndarray
+    #: Finds (2, parameters), the ends of the profile-likelihood intervals.
+    profile: Callable[[], np.ndarray]
     prediction: Prediction
     inside_design: bool
     #: What the finite simulations add to the variance, as a share of the data's own.
@@ -265,7 +267,7 @@ class Estimator:
             self._final_design(emulator, observed, whiten, rng),
             shift(made.design, draws) < _INSIDE,
         )
-        profile = emulator.profile(observed, whiten, draws)
+        profile = partial(emulator.profile, observed, whiten, draws)
         return PosteriorSample(
             draws, best, profile, prediction, inside, float(emulator_variance.mean()), design
         )

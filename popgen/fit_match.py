@@ -62,11 +62,14 @@ class Matched:
 
     @property
     def verdict(self) -> Verdict:
-        fitted, touched = len(self.problem.space.free), self.summaries.touched
-        verdict = Verdict.of(
-            self.problem, self.posterior.prediction, fitted, touched, converged=self.converged
+        return Verdict.of(
+            self.problem,
+            self.posterior.prediction,
+            len(self.problem.space.free),
+            self.summaries.touched,
+            converged=self.converged,
+            singleton_error=self.estimates.get("singleton_error"),
         )
-        return verdict.allowing_for(self.estimates.get("singleton_error"))
 
 
 class _Rounds:
@@ -200,7 +203,7 @@ def match(run: Run, settings: Match, training: Training, problem: Problem) -> Ma
         problem = problem.fallback()
     assert summaries
     evidence, layout = problem.evidence, problem.generator.layout
-    estimates = estimates_from(problem.space, posterior.best, posterior.draws, posterior.profile)
+    estimates = estimates_from(problem.space, posterior.best, posterior.draws, posterior.profile())
     estimates |= {name: one for name, one in abandoned.items() if name not in estimates}
     # Beyond an even rate, these serve for simulations, but rest on shapes of hotspots and tracts that are
     # assumed.

@@ -6,7 +6,7 @@ nothing.
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
@@ -65,6 +65,11 @@ def _likely_cause(worst: Feature, excess: float, features: list[Feature], linkag
     return "a change of size that the model lacks, or linked selection"
 
 
+def _are_many(errors: Estimate) -> bool:
+    low, high = errors.interval or (0, 0)
+    return abs(errors.value) > _MANY_ERRORS and low * high > 0
+
+
 def _of_linkage(problem: Problem) -> str:
     """What became of linkage, if the first attempt did not fit it."""
     if not (previous := problem.previous):
@@ -96,7 +101,14 @@ class Verdict:
 
     @classmethod
     def of(
-        cls, problem: Problem, prediction: Prediction, fitted: int, touched: list[str], *, converged: bool
+        cls,
+        problem: Problem,
+        prediction: Prediction,
+        fitted: int,
+        touched: list[str],
+        *,
+        converged: bool,
+        singleton_error: Estimate | None = None,
     ) -> Self:
         """After `fitted` parameters were, of which a misfit has `touched` some."""
         residuals = Residuals.of(problem, prediction, problem.used(problem.evidence.features))
@@ -106,7 +118,11 @@ class Verdict:
         linkage = _of_linkage(problem)
         if surprise < _PASSES or abs(excess).max() < _MISS_SHARE:
             precise = len(features) >= fitted + _SPARE_FEATURES and np.median(np.diag(noise)) < _PRECISION**2
-            return cls("passed" if precise and converged else "inconclusive", [], "", [], linkage)
+            if not (precise and converged):
+                return cls("inconclusive", [], "", [], linkage)
+            if singleton_error and _are_many(singleton_error):
+                return cls("inconclusive", [], _RARE_ALLELES, [], linkage, errors=singleton_error.value)
+            return cls("passed", [], "", [], linkage)
         order = np.argsort(-abs(z))
         missed = [i for i in order if abs(z[i]) > _MISS_Z and abs(excess[i]) > _MISS_SHARE] or order[
             :1
@@ -120,16 +136,6 @@ class Verdict:
             touched,
             linkage,
         )
-
-    def allowing_for(self, singleton_error: Estimate | None) -> Self:
-        """No pass, if it rests on many errors in singletons."""
-        if self.status != "passed" or not singleton_error or not singleton_error.interval:
-            return self
-        low, high = singleton_error.interval
-        many = abs(singleton_error.value) > _MANY_ERRORS and low * high > 0
-        if not many:
-            return self
-        return replace(self, status="inconclusive", cause=_RARE_ALLELES, errors=singleton_error.value)
 
     @property
     def _widening(self) -> str:

@@ -5,6 +5,7 @@ times as long.
 """
 
 import itertools
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -67,43 +68,53 @@ def distinct_rows(rows: np.ndarray) -> np.ndarray:
     return 1 + np.count_nonzero(np.diff(np.sort(weights @ rows, axis=1)), axis=1)
 
 
-def window_statistics(
-    windows: Windows, sizes: list[int], phased: bool, ld_reach: float
-) -> list[dict[str, Any]]:
-    """For each population: values for each window, or sums for `ld`."""
-    counts, ends = allele_counts(windows.alleles, sizes), np.cumsum(sizes)
+def _by_population(
+    function: Callable[[np.ndarray, np.ndarray], np.ndarray], windows: Windows, sizes: list[int], phased: bool
+) -> list[list[np.ndarray]]:
+    """`function` of each population's (windows, S, rows) and the gaps, for a few windows at a time."""
+    ends, snps = np.cumsum(sizes), windows.gaps.shape[1]
+    step = max(1, 2_000_000 // (snps * max(ends[-1], snps)))
+
+    def apply(start: int) -> list[np.ndarray]:
+        part = windows.take(slice(start, start + step))
+        return [
+            function(rows if phased else rows[:, :, 0::2] + rows[:, :, 1::2], part.gaps)
+            for rows in np.split(unpack(part.alleles, ends[-1]), ends[:-1], axis=2)
+        ]
+
+    return list(map(list, zip(*thread_map(apply, range(0, windows.size, step)), strict=True)))
+
+
+def linkage_decay(windows: Windows, sizes: list[int], phased: bool, reach: float) -> list[np.ndarray]:
+    """For each population: the mean r^2 in LD_BINS equal bins of distance, up to `reach` bases."""
     first, second = np.triu_indices(windows.gaps.shape[1], 1)
 
-    def linkage_and_haplotypes(job: tuple[int, slice]) -> tuple[np.ndarray, np.ndarray]:
-        p, part = job
-        rows = unpack(windows.alleles[part], ends[-1])[:, :, ends[p] - sizes[p] : ends[p]]
-        rows = rows if phased else rows[:, :, 0::2] + rows[:, :, 1::2]
-        position = np.cumsum(windows.gaps[part], axis=1)
-        bins = ((position[:, second] - position[:, first]) * (LD_BINS / ld_reach)).astype(int)
+    def sums(rows: np.ndarray, gaps: np.ndarray) -> np.ndarray:
+        position = np.cumsum(gaps, axis=1)
+        bins = ((position[:, second] - position[:, first]) * (LD_BINS / reach)).astype(int)
         squares = r_squared(rows)[:, first, second]
         # Between two rows, r^2 is always 1.
         usable = (bins < LD_BINS) & np.isfinite(squares) & (rows.shape[2] > 2)
-        sums = [np.bincount(bins[usable], weights, LD_BINS) for weights in (squares[usable], None)]
-        return np.array(sums), distinct_rows(rows)
+        return np.array([np.bincount(bins[usable], weights, LD_BINS) for weights in (squares[usable], None)])
 
-    step = max(1, 2_000_000 // (windows.gaps.shape[1] * max(ends[-1], windows.gaps.shape[1])))
-    found = []
-    for p, (count, n) in enumerate(zip(counts, sizes, strict=True)):
-        jobs = [(p, slice(start, start + step)) for start in range(0, windows.size, step)]
-        sums, haplotypes = zip(*thread_map(linkage_and_haplotypes, jobs), strict=True)
-        squares, pairs = np.sum(sums, axis=0)
-        found.append(
-            {
-                "sfs": np.stack(
-                    [((count == k) & windows.present).sum(axis=1) for k in range(SFS_ENTRIES + 1)], 1
-                ),
-                "ld": squares / np.where(pairs > 0, pairs, np.nan),
-                "pi": heterozygosity(count, n).sum(axis=1),
-                "haplotypes": np.concatenate(haplotypes),
-                "counts": count,
-            }
-        )
-    return found
+    totals = np.sum(_by_population(sums, windows, sizes, phased), axis=1)
+    return [squares / np.where(pairs > 0, pairs, np.nan) for squares, pairs in totals]
+
+
+def window_statistics(windows: Windows, sizes: list[int], phased: bool) -> list[dict[str, Any]]:
+    """For each population: values for each window."""
+    haplotypes = _by_population(lambda rows, _: distinct_rows(rows), windows, sizes, phased)
+    return [
+        {
+            "sfs": np.stack(
+                [((count == k) & windows.present).sum(axis=1) for k in range(SFS_ENTRIES + 1)], 1
+            ),
+            "pi": heterozygosity(count, n).sum(axis=1),
+            "haplotypes": np.concatenate(parts),
+            "counts": count,
+        }
+        for count, n, parts in zip(allele_counts(windows.alleles, sizes), sizes, haplotypes, strict=True)
+    ]
 
 
 def distance(real: Windows, simulated: Windows, genome: Genome) -> float:
@@ -112,7 +123,7 @@ def distance(real: Windows, simulated: Windows, genome: Genome) -> float:
     heart."""
     sizes, sides = list(genome.populations.values()), []
     for windows in (real, simulated):
-        found = window_statistics(windows, sizes, genome.phased, LD_BINS)
+        found = window_statistics(windows, sizes, genome.phased)
         fst = [
             np.nan_to_num(hudson_fst(found[p]["counts"], found[q]["counts"], sizes[p], sizes[q]))
             for p, q in itertools.combinations(range(len(sizes)), 2)
@@ -163,7 +174,8 @@ def evaluate(
     windows = source.real(count, rng)[0], source.simulated(scenario, count, rng)
     bases = region_bases(layout, snps)
     ld_reach = max(float(np.median(windows[0].gaps.sum(axis=1))), LD_BINS)
-    real, simulated = (window_statistics(side, sizes, genome.phased, ld_reach) for side in windows)
+    real, simulated = (window_statistics(side, sizes, genome.phased) for side in windows)
+    real_ld, simulated_ld = (linkage_decay(side, sizes, genome.phased, ld_reach) for side in windows)
 
     if generator.genetic_map and generator.genetic_map.use == "rate":
         # A hotspot's rate, held over a whole region, is not what a real region has.
@@ -188,8 +200,8 @@ def evaluate(
             "sfs": {"real": a["sfs"].mean(axis=0), "simulated": b["sfs"].mean(axis=0)},
             "ld": {
                 "distance": (np.arange(LD_BINS) + 0.5) * ld_reach / LD_BINS,
-                "real": a["ld"],
-                "simulated": b["ld"],
+                "real": real_ld[p],
+                "simulated": simulated_ld[p],
             },
             "pi": _histograms(a["pi"], b["pi"]),
             "pi_per_base": [heterozygosity(counts[p], sizes[p]).sum() / span for counts, span in sides],

@@ -2,6 +2,7 @@
 base."""
 
 import functools
+import itertools
 import math
 from typing import NamedTuple
 
@@ -11,8 +12,9 @@ from scipy import stats
 
 from .sim_history import History
 
-#: An epoch of growth is cut into this many of constant size.
-_GROWTH_PIECES = 8
+#: An epoch of growth is cut into pieces of constant size: their shares of it, and their middles. Growth
+#: matters most near the present, so they are shortest there.
+_PIECES = [(b - a, (a + b) / 2) for a, b in itertools.pairwise((k / 8) ** 2 for k in range(9))]
 #: The coarser grid of frequencies has this times sqrt(haplotypes) steps, within _GRID; the finer has twice as
 #: many.
 _GRID_DENSITY, _GRID = 2.5, (10, 32)
@@ -39,22 +41,23 @@ def epochs_of(history: History) -> Epochs | None:
     demes, single, split = list(dict.fromkeys(history.sample_deme.tolist())), [], []
     if len(demes) > 2 or history.sample_interval.any():
         return None
-    for i, duration in enumerate(np.diff(history.times)):
-        rates = history.migration[i][np.ix_(demes, demes)]
-        if np.count_nonzero(history.migration[i, demes]) > np.count_nonzero(rates):
+    # As lists, which are several times faster than arrays at this size.
+    tables = np.diff(history.times), history.size, history.growth, history.migration
+    moves = history.moves.tolist()
+    for i, (duration, size, growth, rates) in enumerate(
+        zip(*(each.tolist() for each in tables), strict=True)
+    ):
+        if any(rate and other not in demes for d in demes for other, rate in enumerate(rates[d])):
             return None
-        pieces = _GROWTH_PIECES if history.growth[i, demes].any() else 1
-        # Growth matters most near the present, so the pieces are shortest there.
-        edges = np.linspace(0, 1, pieces + 1) ** 2 * (duration if pieces > 1 else 0)
-        for start, step in zip(edges[:-1], np.diff(edges) if pieces > 1 else [duration], strict=True):
-            sizes = history.size[i, demes] * np.exp(
-                -history.growth[i, demes] * (start + step / 2 if pieces > 1 else 0)
-            )
+        grows = any(growth[d] for d in demes)
+        for share, middle in _PIECES if grows else [(1, 0)]:
+            sizes = [size[d] * math.exp(-growth[d] * middle * duration) if grows else size[d] for d in demes]
             if len(demes) == 1:
-                single.append([step, sizes[0]])
+                single.append([share * duration, *sizes])
             else:
-                split.append([step, *sizes, rates[0, 1], rates[1, 0], 0, 0])
-        for _, source, target, chance in history.moves[history.moves["interval"] == i].tolist():
+                one, other = demes
+                split.append([share * duration, *sizes, rates[one][other], rates[other][one], 0, 0])
+        for source, target, chance in (move[1:] for move in moves if move[0] == i):
             if source in demes and chance == 1:
                 demes = list(dict.fromkeys(target if deme == source else deme for deme in demes))
             elif source in demes and target in demes and not any(split[-1][5:]):
@@ -81,10 +84,13 @@ def _weights(n: int) -> np.ndarray:
 def _single_spectrum(epochs: np.ndarray, n: int) -> np.ndarray:
     duration, size = epochs[::-1].T
     rate = (np.arange(2, n + 1) * np.arange(1, n) / 2)[:, None] / (2 * size)
-    survival = np.exp(-np.cumsum(rate[:, :-1] * duration[:-1], axis=1))
+    survival = np.zeros((n - 1, len(size) + 1))
+    survival[:, 0] = 1
+    # The cap keeps clear of the slow subnormal range.
+    survival[:, 1:-1] = np.exp(-np.minimum(np.cumsum(rate[:, :-1] * duration[:-1], axis=1), 200))
     # The mean time to the first coalescence among so many lineages.
-    first = (-np.diff(survival, prepend=1, append=0) / rate).sum(axis=1)
-    return np.pad(first @ _weights(n), 1)
+    first = ((survival[:, :-1] - survival[:, 1:]) / rate).sum(axis=1)
+    return np.concatenate([[0], first @ _weights(n), [0]])
 
 
 @njit(cache=True, nogil=True, error_model="numpy", fastmath=True)

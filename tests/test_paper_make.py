@@ -133,6 +133,11 @@ def test_a_figure_is_made_once_from_real_runs(checkout):
     assert checkout.make("-n", "fig6", "PROFILE=tiny").count("-m popgen") == 1
 
 
+def test_the_readmes_first_command_writes_its_report(checkout):
+    assert "Report: " in checkout.make("demo")
+    assert "CEU" in (checkout.folder / "results/demo/report.html").read_text()
+
+
 def test_nothing_is_drawn_from_unfinished_runs(checkout):
     plan = make_plan(["fig9"])
     with pytest.raises(PopgenError, match=str(plan.jobs["ooa2-yri-ceu.anneal"][0].folder)):

@@ -12,7 +12,7 @@ from popgen import sim_coalescent, sim_msprime
 from popgen.compiled import new_state, unpack
 from popgen.compute import using_threads
 from popgen.fit_verdict import discriminate
-from popgen.gan_statistics import allele_counts, hudson_fst, window_statistics
+from popgen.gan_statistics import allele_counts, hudson_fst, linkage_decay, window_statistics
 from popgen.sim_history import tabulate
 from popgen.sim_regions import Rates
 
@@ -22,11 +22,13 @@ TOLERANCE = {"sfs": 0.05, "span": 0.02, "r2": 0.05, "haplotypes": 0.015, "fst": 
 
 
 def means(windows, sizes):
-    each = window_statistics(windows, sizes, True, 10_000)
+    each = window_statistics(windows, sizes, True)
     found = {
         "sfs": np.array([np.add.reduceat(own["sfs"].mean(axis=0)[1:], [0, 1, 2, 5]) for own in each]),
         "span": windows.gaps.sum(axis=1).mean(),
-        "r2": np.array([own["ld"][:9].reshape(3, 3).mean(axis=1) for own in each]),
+        "r2": np.array(
+            [own[:9].reshape(3, 3).mean(axis=1) for own in linkage_decay(windows, sizes, True, 10_000)]
+        ),
         "haplotypes": np.array([own["haplotypes"].mean() for own in each]),
     }
     if len(sizes) > 1:
