@@ -43,7 +43,5 @@ def test_no_default_run_is_degenerate_or_stalled(tmp_path, data):
         accuracies = [
             max(trial["accuracy"] for trial in one["anneal"]["runs"][0]["pretrained"]) for one in results
         ]
-        print(
-            f"{data.__name__}, as published {as_published}: {failures[as_published]}; in pre-training {accuracies}"
-        )
+        print(data.__name__, f"{as_published=}", failures[as_published], "pre-training:", accuracies)
     assert not failures[False]
