@@ -145,10 +145,11 @@ class Emulator:
         return _tempered_walk(energy, self.design[rng.integers(len(self.design), size=walkers)], rng)
 
     def profile(self, observed: np.ndarray, whiten: np.ndarray, draws: np.ndarray) -> np.ndarray:
-        """(2, parameters): the ends of each profile-likelihood interval, within the design's support.
+        """(2 * parameters, parameters): the points at the ends of the profile-likelihood intervals.
 
-        The posterior favours the parts of a ridge on which the other parameters are loose. It can leave out a
-        narrow part that fits as well, which a profile cannot.
+        The posterior favours the parts of a ridge on which the other parameters are loose, and can leave out
+        a narrow part that fits as well. This search follows the ridge from the draws, as far as the design
+        supports the polynomial.
         """
         unit, mean_variance = np.eye(draws.shape[1]), self._variances.mean(axis=1)
 
@@ -185,13 +186,13 @@ class Emulator:
         )
         limits = np.array([measure(best[None])[0, 0] + _PROFILE_RISE, 1])
         starts = np.vstack([best, draws[chi_square < limits[0]]])
-        ends = np.empty((2, len(unit)))
-        for side, i in np.ndindex(ends.shape):
-            way = unit[i] * (-1) ** side
-            ends[side, i] = search(
-                lambda x, way=way: (way @ x, way), starts[(starts @ way).argmin()], limits
-            )[i]
-        return ends
+        ways = np.vstack([unit, -unit])
+        return np.array(
+            [
+                search(lambda x, way=way: (way @ x, way), starts[(starts @ way).argmin()], limits)
+                for way in ways
+            ]
+        )
 
     def central(self, observed: np.ndarray, whiten: np.ndarray, draws: np.ndarray) -> np.ndarray:
         """A point that fits well and lies near the draws' mean, which on a curved ridge does not fit."""

@@ -78,7 +78,7 @@ class PosteriorSample:
 
     draws: np.ndarray
     best: np.ndarray
-    #: Finds (2, parameters), the ends of the profile-likelihood intervals.
+    #: Finds the points at the ends of the profile-likelihood intervals.
     profile: Callable[[], np.ndarray]
     prediction: Prediction
     inside_design: bool
@@ -289,11 +289,11 @@ def estimates_from(
     space: Space, point: np.ndarray, draws: np.ndarray, profile: np.ndarray
 ) -> dict[str, Estimate]:
     """Each free parameter's estimate, 95% interval and status, from points of the unit cube. The interval is
-    the posterior's, stretched to hold the `profile` interval."""
+    the posterior's, stretched to hold the `profile` points."""
     estimates = {}
     for (name, parameter), best, own, ends in zip(space.free.items(), point, draws.T, profile.T, strict=True):
         low, middle, high = np.quantile(own, [0.025, 0.5, 0.975])
-        low, high = min(low, ends[0]), max(high, ends[1])
+        low, high = min(low, *ends), max(high, *ends)
         width = high - low
         low, high = (
             0.0 if low < _REACHES_BOUND * width else low,

@@ -39,8 +39,11 @@ def sizes_at(graph: demes.Graph, name: str, times: np.ndarray) -> np.ndarray:
     return sizes
 
 
-def size_curve(best: demes.Graph, draws: Sequence[demes.Graph], name: str) -> SizeCurve:
-    """The best history's sizes, with both sides of each of its steps, and the draws' 95% band."""
+def size_curve(
+    best: demes.Graph, draws: Sequence[demes.Graph], name: str, extremes: Sequence[demes.Graph] = ()
+) -> SizeCurve:
+    """The best history's sizes, with both sides of each of its steps, and the draws' 95% band, stretched to
+    hold the `extremes`."""
     edges = np.array([[epoch.start_time, epoch.end_time] for deme in best.demes for epoch in deme.epochs])
     changes = np.unique(edges[(edges > 0) & np.isfinite(edges)])
     youngest = max(best[name].end_time, min([10, *changes / 2]))
@@ -49,7 +52,8 @@ def size_curve(best: demes.Graph, draws: Sequence[demes.Graph], name: str) -> Si
     times = times[times >= youngest]
     size = sizes_at(best, name, times)
     low, high = np.quantile([sizes_at(graph, name, times) for graph in draws], [0.025, 0.975], axis=0)
-    return SizeCurve(times, size, np.minimum(low, size), np.maximum(high, size))
+    held = [low, size, high, *(sizes_at(graph, name, times) for graph in extremes)]
+    return SizeCurve(times, size, np.min(held, axis=0), np.max(held, axis=0))
 
 
 def graph_of(epochs: Epochs, names: Sequence[str]) -> demes.Graph:

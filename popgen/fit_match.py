@@ -55,6 +55,8 @@ class Matched:
     problem: Problem
     summaries: Summaries
     posterior: PosteriorSample
+    #: The points at the ends of the profile-likelihood intervals.
+    extremes: np.ndarray
     converged: bool
     #: The entry `match` of the result.
     account: dict[str, Any]
@@ -203,7 +205,8 @@ def match(run: Run, settings: Match, training: Training, problem: Problem) -> Ma
         problem = problem.fallback()
     assert summaries
     evidence, layout = problem.evidence, problem.generator.layout
-    estimates = estimates_from(problem.space, posterior.best, posterior.draws, posterior.profile())
+    extremes = posterior.profile()
+    estimates = estimates_from(problem.space, posterior.best, posterior.draws, extremes)
     estimates |= {name: one for name, one in abandoned.items() if name not in estimates}
     # Beyond an even rate, these serve for simulations, but rest on shapes of hotspots and tracts that are
     # assumed.
@@ -239,8 +242,8 @@ def match(run: Run, settings: Match, training: Training, problem: Problem) -> Ma
         )
     if share := rounds.trace[-1]["passed_over"]:
         notes.append(
-            f"{share:.1%} of the values tried around the estimates could not be simulated, and the intervals "
-            "leave such values out: epochs were out of order, or a region passed the limit on memory."
+            f"{share:.1%} of the values tried around the estimates could not be simulated, so the intervals' "
+            "ends are less sure: epochs were out of order, or a region passed the limit on memory."
         )
     if blocks < FEW_BLOCKS and not layout.genome.spectrum:
         notes.append(
@@ -257,4 +260,4 @@ def match(run: Run, settings: Match, training: Training, problem: Problem) -> Ma
         "simulation_noise_share": posterior.noise_share,
         "rounds": rounds.trace,
     }
-    return Matched(estimates, problem, summaries, posterior, converged, account, notes)
+    return Matched(estimates, problem, summaries, posterior, extremes, converged, account, notes)

@@ -78,7 +78,19 @@ def _with_a_model(result: Result) -> list[str]:
             f"The 95% intervals allow for the covariance of the summaries between blocks of the genome"
         )
     else:
-        how = "by simulated annealing against a convolutional discriminator (Wang et al. 2021)"
+        settings, account = result["provenance"]["spec"]["anneal"], result["anneal"]
+        how = (
+            "by simulated annealing against a convolutional discriminator (Wang et al. 2021), for "
+            f"{account['iterations']} iterations of {settings['batches']} training batches"
+            + f", as the best of {settings['runs']} runs"
+            * (settings["runs"] > 1)
+        )
+        if not settings["as_published"]:
+            how += (
+                ". Unlike in that paper, the network's inputs were rescaled and its weights decayed, "
+                "proposals were on each parameter's own scale and compared on fresh simulations, and runs "
+                "were ranked by summary statistics"
+            )
     return [
         f"The model {result['model']}, written in Demes (Gower et al. 2022), was fitted {how}.",
         f"Simulations used {_ENGINES[result['engine']]}.",

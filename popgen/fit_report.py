@@ -24,6 +24,7 @@ from .fit_summary import (
     time_unit,
     years,
 )
+from .gan_anneal import failure
 from .report import Page, number, svg
 from .storage import plain, write_file
 from .tables import write_table
@@ -218,15 +219,25 @@ def _annealing(page: Page, result: Mapping[str, Any]) -> None:
     page.text(
         "Near 0.5 the discriminator cannot tell simulations from real data, or has learned nothing. The "
         "paper scores it on the genome that it trained on, which it can memorise. It never saw the held-out "
-        "blocks."
+        "blocks. The distance is Mahalanobis', between the mean statistics of real and simulated windows."
     )
-    header = ["Run", "On real", "On simulated", "Overall", "Held-out blocks", *result["parameters"], ""]
+    header = [
+        "Run",
+        "On real",
+        "On simulated",
+        "Overall",
+        "Held-out blocks",
+        "Distance",
+        *result["parameters"],
+        "",
+    ]
     rows = [
         [
             index + 1,
             *(f"{run['accuracy'][key]:.2f}" for key in ("real", "simulated", "overall", "held_out")),
+            run["distance"],
             *run["parameters"].values(),
-            "degenerate" if run["degenerate"] else "selected" if index == selected else "",
+            ", ".join(filter(None, ["selected" * (index == selected), failure(run)])),
         ]
         for index, run in enumerate(runs)
     ]

@@ -150,7 +150,8 @@ def first_design(
             optima = surface.optima(scored[: _STARTS * seen], noise)
             surface = _Surface.at(problem, optima[0], surface.expected.inbreeding(), rng)
             optima = surface.optima(optima[:_KEPT], noise)
-            best = surface.value(optima[0])
+            if math.isinf(best := surface.value(optima[0])):
+                return everywhere, None
             noise += _MISFIT_MARGIN * 2 * best / len(surface.expected.whiten)
             rivals = [one for one in optima if surface.value(one) - best < noise]
             count = _CANDIDATES * points // len(rivals)

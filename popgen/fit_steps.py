@@ -1,6 +1,7 @@
 """The steps of a fit, in order: estimate, judge, and write the outputs."""
 
 import logging
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -124,11 +125,15 @@ def _by_matching(run: Run, spec: FitSpec, setup: Setup, training: Training) -> F
         "verdict": verdict.written(),
         "accuracy": {"held_out": verdict.accuracy and verdict.accuracy.estimate},
     }
-    everywhere, draws = np.ones(generator.layout.blocks, bool), []
-    for point in matched.posterior.draws[:DRAWS]:
-        with suppress(ImpossibleHistory):
-            draws.append(generator.model.graph(matched.problem.space.values(point)))
-    curves = [size_curve(scenario.graph, draws, name) for name in generator.model.samples]
+
+    def graphs(points: np.ndarray) -> Iterator[demes.Graph]:
+        for point in points:
+            with suppress(ImpossibleHistory):
+                yield generator.model.graph(matched.problem.space.values(point))
+
+    everywhere = np.ones(generator.layout.blocks, bool)
+    draws, extremes = (list(graphs(points)) for points in (matched.posterior.draws[:DRAWS], matched.extremes))
+    curves = [size_curve(scenario.graph, draws, name, extremes) for name in generator.model.samples]
     return Fitted(
         matched.problem,
         matched.estimates,
@@ -317,10 +322,8 @@ def carry_out(run: Run, spec: FitSpec) -> dict[str, Any]:
         return _each_alone(run, parts)
     setup, device = set_up(spec, run.cache), "cpu" if spec.model == "auto" else choose_device(spec.device)
     generator, layout = setup.generator, setup.generator.layout
-    log.info(
-        f"{layout.snps:,} SNPs of {layout.haplotypes} haplotypes; networks on the {device.upper()}; "
-        f"{thread_count()} threads"
-    )
+    where = f"threads: {thread_count()}" + ("; networks on the GPU" if device == "gpu" else "")
+    log.info(f"{layout.snps:,} SNPs of {layout.haplotypes} haplotypes; {where}")
     if spec.model == "auto":
         fitted = _without_a_model(run, spec, setup)
     else:

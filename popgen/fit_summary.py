@@ -36,6 +36,7 @@ GRAVE_WORDS = (
         "do not quote",
         "ends where its range does",
         "too narrow",
+        "Reduced schedule",
         "calls are missing",
         "of several populations",
         "Let pass by",
@@ -152,8 +153,8 @@ def _curve_words(result: Result, name: str, subject: str = "") -> str:
         when = _ago(result, math.sqrt(times[past] * times[past + 1]))
         steps.append(f"{'rose' if size[b] > size[a] else 'fell'} to {rounded(size[b])} around {when}")
     return (
-        f"{subject} was about {rounded(size[turns[0]])}, then {listed(steps)}. At the latest that the data "
-        f"sees, {_ago(result, times[-1])}, it was {latest[0]} (95%: {latest[1]})"
+        f"{subject} was about {rounded(size[turns[0]])}, then {listed(steps)}. At the most recent time "
+        f"resolved, {_ago(result, times[-1])}, it was {latest[0]} (95%: {latest[1]})"
     )
 
 
@@ -258,5 +259,6 @@ def summary_lines(result: Result) -> list[str]:
         accuracy = result["accuracy"]
         lines.append(
             f"Discriminator accuracy: {accuracy['overall']:.2f}; {accuracy['held_out']:.2f} on unseen blocks."
+            " A perfect fit gets 0.5."
         )
     return lines

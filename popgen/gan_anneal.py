@@ -32,8 +32,9 @@ _CHECKPOINT_SECONDS = 5
 #: variance, which would freeze every size.
 _STEPS_IN_RANGE = 15
 _DRAWS_FOR_A_VALID_START = 1000
-#: An estimate this close to an end of its range, as a share of the range, sits on the bound.
-_NEAR_BOUND = 0.01
+#: An estimate this close to an end of its range, as a share of the range on its scale, sits on the bound.
+#: Proposals beyond it are drawn again, so a run that presses against it stays a few steps away.
+_NEAR_BOUND = 0.03
 #: The network remembers about this many passes over the genome. With many more it knows the real windows by
 #: heart, and then favours simulations that vary less than they do.
 _MEMORY = 30
@@ -43,6 +44,16 @@ _WINDOWS_FOR_DISTANCE = 4
 DEGENERATE_SHARE = 0.99
 #: A run that accepts a smaller share of its iterations has stalled.
 STALLED_BELOW = 0.1
+#: A run is unfit from this held-out accuracy on. Fits that reproduce the statistics score 0.5 to 0.7.
+UNFIT_FROM = 0.8
+_FAILURES = {
+    "degenerate": "Every run is degenerate: its discriminator gives nearly all windows one class, so these "
+    "estimates mean nothing.",
+    "stalled": f"The run stalled: it accepted under {STALLED_BELOW:.0%} of its iterations, so these "
+    "estimates lie near its random start.",
+    "unfit": "No estimate can be trusted: the discriminator still tells most simulations from the "
+    "data. The model or its ranges may not suit the data, or the run was too short.",
+}
 
 
 @dataclass
@@ -190,14 +201,15 @@ class Annealer:
         )
         accuracy = {key: value for key, value in scores(*seen).items() if key != "loss"}
         called_real = (np.concatenate(seen) >= 0).mean()
-        layout, many = self.generator.layout, _WINDOWS_FOR_DISTANCE * count
-        whole = WindowSource(self.generator, self.training.snps, np.ones(layout.blocks, bool))
+        many = _WINDOWS_FOR_DISTANCE * count
         # All runs on a genome meet the same real windows, so that the choice of those cannot rank them.
-        real = whole.real(many, np.random.default_rng(0))[0]
+        real = self.seen.real(many, np.random.default_rng(0))[0]
         return {
             "parameters": self.chain.current,
             "as_published": self.schedule.as_published,
-            "distance": distance(real, whole.simulated(scenario, many, rng), layout.genome),
+            "distance": distance(
+                real, self.seen.simulated(scenario, many, rng), self.generator.layout.genome
+            ),
             "accuracy": accuracy | {"held_out": scores(*unseen)["overall"]},
             "degenerate": bool(max(called_real, 1 - called_real) >= DEGENERATE_SHARE),
             "pretrained": self.chain.pretrained,
@@ -205,10 +217,17 @@ class Annealer:
         }
 
 
-def stalled(outcome: dict[str, Any]) -> bool:
-    """As published, Algorithm 1 compares proposals with the loss at the last acceptance, from before the
-    discriminator trained again. A step that fools it completely leaves a loss that nothing beats."""
-    return sum(step["accepted"] for step in outcome["trace"]) < STALLED_BELOW * len(outcome["trace"])
+def failure(outcome: dict[str, Any]) -> str:
+    """The key of `_FAILURES` that applies to a run, if any.
+
+    As published, Algorithm 1 compares proposals with the loss at the last acceptance, from before the
+    discriminator trained again. A step that fools it completely leaves a loss that nothing beats: a stall.
+    """
+    if outcome["degenerate"]:
+        return "degenerate"
+    if sum(step["accepted"] for step in outcome["trace"]) < STALLED_BELOW * len(outcome["trace"]):
+        return "stalled"
+    return "unfit" if outcome["accuracy"]["held_out"] >= UNFIT_FROM else ""
 
 
 def select(outcomes: Sequence[dict[str, Any]]) -> int:
@@ -262,20 +281,11 @@ def anneal(run: Run, schedule: Anneal, training: Training, generator: Generator,
     chosen = select(outcomes)
     estimates, notes = {}, []
     for name, value in outcomes[chosen]["parameters"].items():
-        low, high = space.free[name].range
-        margin = _NEAR_BOUND * (high - low)
-        on_bound = value > high - margin or value < low + (min(margin, low / 4) if low > 0 else margin)
+        unit = annealer.free[name].to_unit(value)
+        on_bound = min(unit, 1 - unit) < _NEAR_BOUND
         estimates[name] = Estimate(space.free[name], value, "at_bound" if on_bound else "estimated")
-    if outcomes[chosen]["degenerate"]:
-        notes.append(
-            "Every run is degenerate: its discriminator gives nearly all windows one class, so these "
-            "estimates mean nothing. Raise `anneal.runs`, or use `method: match`."
-        )
-    elif stalled(outcomes[chosen]):
-        notes.append(
-            f"The run stalled: it accepted under {STALLED_BELOW:.0%} of its iterations, so these estimates "
-            "lie near its random start. Raise `anneal.runs`, or use `method: match`."
-        )
+    if failed := failure(outcomes[chosen]):
+        notes.append(f"{_FAILURES[failed]} Raise `anneal.runs`, or use `method: match`.")
     if schedule.is_reduced(len(generator.samples)):
         notes.append(
             f"Reduced schedule: {annealer.iterations} iterations of {schedule.batches} batches after "

@@ -59,6 +59,8 @@ def save_network(architecture: Architecture, weights: np.ndarray, path: Path) ->
         for index, part in enumerate(architecture.split(weights)):
             file[f"layers/{_WEIGHTED_LAYERS[index // 2]}/vars/{index % 2}"] = part
     with zipfile.ZipFile(path, "w") as archive:
-        archive.writestr("metadata.json", json.dumps({"keras_version": "3"}))
+        archive.writestr(
+            "metadata.json", json.dumps({"keras_version": "3", "distance_unit": architecture.distance_unit})
+        )
         archive.writestr("config.json", json.dumps(_configuration(architecture)))
         archive.writestr("model.weights.h5", stored.getvalue())

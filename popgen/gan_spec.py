@@ -15,7 +15,7 @@ class Anneal(Section):
     """The paper's simulated annealing. The schedule is the published one, but for `runs`."""
 
     as_published: bool = False
-    """Keep the paper's scaling, proposals, acceptance and selection, under which runs can die or stall."""
+    """Undo the five departures from the paper. Runs can then be degenerate or stall."""
     iterations: int | None = Field(default=None, ge=1, le=100_000)
     """Default: 300, or 500 with three or more populations."""
     runs: int = Field(default=1, ge=1, le=100)
@@ -47,7 +47,8 @@ class NetworkSettings(Section):
     """The discriminator."""
 
     pooling: Literal["sum", "max", "mean"] = "sum"
-    """How the annealer's network pools over haplotypes."""
+    """How the annealer's network pools over haplotypes. Unless `as_published`, a sum is divided by their
+    number."""
     entropy: float = Field(default=0.0005, ge=0)
     """Weight of the entropy term."""
     learning_rate: float = Field(default=1e-3, gt=0)

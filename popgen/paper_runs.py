@@ -89,8 +89,7 @@ def outcome(result: dict[str, Any]) -> dict[str, Any]:
 
 def failure(result: dict[str, Any]) -> str:
     """How an annealed run went wrong, if it did."""
-    own = outcome(result)
-    return "degenerate" if own["degenerate"] else "stalled" if gan_anneal.stalled(own) else ""
+    return gan_anneal.failure(outcome(result))
 
 
 def numbers(result: dict[str, Any]) -> dict[str, float]:

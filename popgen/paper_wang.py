@@ -12,7 +12,7 @@ from matplotlib.figure import SubFigure
 from matplotlib.lines import Line2D
 
 from . import fit_plots
-from .gan_anneal import DEGENERATE_SHARE, STALLED_BELOW
+from .gan_anneal import DEGENERATE_SHARE, STALLED_BELOW, UNFIT_FROM
 from .paper_runs import Drawn, PrintedTable, Runs, failure, outcome
 from .report import COLOURS, literal, new_figure, number
 from .sim_models import Model, read_model
@@ -69,7 +69,8 @@ def estimate_rows(groups: Sequence[Runs]) -> PrintedTable:
             fits.append((source if source == "truth" else f"{source}, published", entries, accuracy))
     for runs in groups:
         for index, result in enumerate(runs.results if runs.method != "fastsimcoal" else ()):
-            fits.append((_row_name(runs, index), result["parameters"], result.get("accuracy", {})))
+            apart = {"distance": outcome(result).get("distance")} if runs.method == "anneal" else {}
+            fits.append((_row_name(runs, index), result["parameters"], result.get("accuracy", {}) | apart))
 
     rows = []
     for label, entries, accuracy in fits:
@@ -77,10 +78,10 @@ def estimate_rows(groups: Sequence[Runs]) -> PrintedTable:
         if truth:
             errors = relative_errors({n: e["estimate"] for n, e in entries.items() if n != "mig"}, truth)
             row.append(f"{np.mean(list(errors.values())):.1%}" if label != "truth" else "")
-        scores = [accuracy.get(key) for key in ("simulated", "overall", "held_out")]
+        scores = [accuracy.get(key) for key in ("simulated", "overall", "held_out", "distance")]
         rows.append([*row, *("" if score is None else f"{score:.2f}" for score in scores)])
     scored = ["Mean error, without mig"] if truth else []
-    header = ["", *names, *scored, "Accuracy on simulated", "Overall", "Held out"]
+    header = ["", *names, *scored, "Accuracy on simulated", "Overall", "Held out", "Distance"]
     return PrintedTable(f"Model {first.result['model']}, {first.who}", header, rows)
 
 
@@ -92,10 +93,11 @@ def _estimate_tables(groups: Sequence[Runs]) -> tuple[PrintedTable, ...]:
 def estimates(groups: Sequence[Runs]) -> Drawn:
     caption = (
         "Sizes are diploids and times generations. In brackets: 95% intervals. † On a bound of its "
-        "range. ‡ Not identified. Matching also fits mut_spread, the variation of the mutation rate, and its "
+        "range. ‡ Not identified. Matching, popgen's default, also fits nuisance parameters, and its "
         "accuracy is that of a fresh discriminator. An annealed run is degenerate if its discriminator gives "
-        f"{DEGENERATE_SHARE:.0%} of windows one class, and stalled if it accepts under {STALLED_BELOW:.0%} "
-        "of its iterations. Published values are those of Wang et al. (2021)."
+        f"{DEGENERATE_SHARE:.0%} of windows one class, stalled if it accepts under {STALLED_BELOW:.0%} of "
+        f"its iterations, and unfit if its held-out accuracy reaches {UNFIT_FROM}. Of several, the one whose "
+        "statistics lie nearest to the data's is selected. Published values are those of Wang et al. (2021)."
     )
     return Drawn(caption, None, _estimate_tables(groups))
 

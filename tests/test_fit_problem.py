@@ -138,6 +138,7 @@ def test_a_profile_holds_the_narrow_end_of_a_ridge_and_is_normal_elsewhere():
     features = np.column_stack([400 * (1 - a) ** 2 * (b - 0.5), (c - 0.5) / 0.02])
     emulator = Emulator(space, design, features + 1e-3 * rng.normal(size=features.shape))
     draws = emulator.posterior(np.zeros(2), None, 2000, rng)
-    low, high = emulator.profile(np.zeros(2), np.eye(2), draws)
+    ends = emulator.profile(np.zeros(2), np.eye(2), draws)
+    low, high = ends.min(axis=0), ends.max(axis=0)
     assert np.quantile(draws[:, 0], 0.025) > 0.3 and low[0] < 0.05
     assert [low[2], high[2]] == pytest.approx([0.5 - 0.033, 0.5 + 0.033], abs=0.002)

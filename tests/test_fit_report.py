@@ -76,7 +76,7 @@ def test_a_curve_is_told_by_its_changes():
     sizes = np.select([TIMES < 110, TIMES < 1100], [50_000, 1000], 10_000)
     assert answer(result_of({"all": curve(sizes)}, generation_time=2)) == [
         "The effective size was about 10,000, then fell to 1,000 around 1,100 generations (2,200 years) ago "
-        "and rose to 50,000 around 110 generations (220 years) ago. At the latest that the data sees, 10 "
+        "and rose to 50,000 around 110 generations (220 years) ago. At the most recent time resolved, 10 "
         "generations (20 years) ago, it was 50,000 (95%: 42,000 to 60,000)."
     ]
 

@@ -15,7 +15,7 @@ import popgen
 from popgen import fit_steps, gan_anneal
 from popgen.fit_estimator import estimates_from
 from popgen.fit_summary import estimate_lines
-from popgen.gan_anneal import Annealer, select, stalled
+from popgen.gan_anneal import Annealer, failure, select
 from popgen.runs import Run
 from popgen.sim_models import Parameter, Space
 
@@ -213,7 +213,17 @@ def test_only_the_published_form_stalls_behind_a_stale_loss(tmp_path, as_publish
     annealer.chain.loss = 1e-9
     for _ in range(5):
         annealer.iterate(rng)
-    assert stalled({"trace": annealer.chain.trace}) == as_published
+    outcome = {"trace": annealer.chain.trace, "degenerate": False, "accuracy": {"held_out": 0.5}}
+    assert failure(outcome) == "stalled" * as_published
+
+
+def test_an_annealed_run_far_from_the_data_says_so(tmp_path):
+    schedule = {"iterations": 30, "batches": 5, "pretrain_sets": 1, "pretrain_batches": 100}
+    spec = {"model": "const", "simulate": {"Ne": 10_000}, "study": {"haplotypes": [16], "bases": 2e6}}
+    spec |= {"method": "anneal", "anneal": schedule, "infer": ["Ne"], "ranges": {"Ne": [200, 500]}}
+    result = popgen.fit(spec | {"evaluation_windows": 200}, out=tmp_path)
+    assert "No estimate can be trusted" in result["notes"][0]
+    assert "Unlike in that paper" in (tmp_path / "report.html").read_text()
 
 
 @pytest.fixture(scope="module")

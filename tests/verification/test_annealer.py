@@ -1,4 +1,7 @@
-"""Short annealed runs neither die nor stall. The published form runs beside the default, to be counted."""
+"""Short annealed runs do not die, stall or end far from the data.
+
+The published form runs beside the default, to be counted.
+"""
 
 import pytest
 
@@ -25,7 +28,7 @@ def real_ceu():
 
 
 @pytest.mark.parametrize("data", [yri_stand_in, real_ceu])
-def test_no_default_run_is_degenerate_or_stalled(tmp_path, data):
+def test_no_default_run_is_degenerate_stalled_or_unfit(tmp_path, data):
     failures = {}
     for as_published in (False, True):
         spec = data() | {
