@@ -145,7 +145,7 @@ class Vae(Section):
     steps: int = Field(default=2000, ge=1)
     """Steps of Adam on all SNPs."""
     passes: float = Field(default=100, gt=0)
-    """At most this many passes, lest small data be learned by heart: it gets smaller and fewer batches."""
+    """At most this many passes, against overfitting: small data gets smaller and fewer batches."""
     least_steps: int = Field(default=200, ge=1)
     """`passes` never cuts training below this."""
     learning_rate: float = Field(default=1e-2, gt=0)

@@ -47,7 +47,7 @@ class Match(Section):
     max_rounds: int = Field(default=16, ge=2, le=100)
     """Rounds of search before the fit gives up and says that it has not converged."""
     verdict_batches: int = Field(default=300, ge=1, le=100_000)
-    """Most training batches of the discriminator whose accuracy is told beside the verdict."""
+    """Most training batches of the discriminator whose accuracy is shown beside the verdict."""
 
 
 def _model_file(name: Any) -> Path:
