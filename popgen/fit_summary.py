@@ -256,9 +256,10 @@ def summary_lines(result: Result) -> list[str]:
     if "verdict" in result:
         lines.append(result["verdict"]["text"])
     elif "anneal" in result:
-        accuracy = result["accuracy"]
+        accuracy, run = result["accuracy"], result["anneal"]["runs"][result["anneal"]["selected"]]
         lines.append(
             f"Discriminator accuracy: {accuracy['overall']:.2f}; {accuracy['held_out']:.2f} on unseen blocks."
-            " A perfect fit gets 0.5."
+            f" A perfect fit gets 0.5. The simulations' summary statistics lie {run['distance']:.2f} standard"
+            " deviations from the data's; above 1, the fit is poor whatever the accuracy."
         )
     return lines

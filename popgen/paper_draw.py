@@ -1,6 +1,7 @@
 """Draws a planned figure or table from its run folders, stamps it, and gathers drawings on one page."""
 
 import io
+import itertools
 import textwrap
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -49,8 +50,8 @@ def _data(runs: Runs) -> tuple[str, str]:
         return kind, f"{'/'.join(runs.populations)} {size}"
     if data["simulated"]:
         return "Data simulated by msprime", f"{size}, n = {count}"
-    share = f"{100 * data['bases'] / AUTOSOME_BASES:.2g}% of the autosomes"
-    return "Real 1000 Genomes data", f"{'/'.join(data['populations'])} {size} ({share}), n = {count}"
+    kind = "Real 1000 Genomes data" + (", under 1% of the autosomes" * (data["bases"] < AUTOSOME_BASES / 100))
+    return kind, f"{'/'.join(data['populations'])} {size}, n = {count}"
 
 
 def _schedule(runs: Runs) -> tuple[str, str]:
@@ -77,7 +78,9 @@ def _stamp(groups: Sequence[Runs]) -> list[str]:
     date."""
     lines: dict[str, dict[str, None]] = {}
     fits = [runs for runs in groups if "parameters" in runs.result]
-    found = [_data(runs) if runs in fits else _experiment(runs) for runs in groups]
+    # The methods of one experiment read the same files, and differ only in the ends that they trim.
+    firsts = [next(same) for _, same in itertools.groupby(groups, lambda runs: runs.experiment)]
+    found = [_data(runs) if runs in fits else _experiment(runs) for runs in firsts]
     for kind, detail in found + [_schedule(runs) for runs in fits if runs.method == "anneal"]:
         lines.setdefault(kind, {})[detail] = None
     return [f"{kind}: {'; '.join(details)}." for kind, details in lines.items()]

@@ -304,8 +304,13 @@ def intervals(groups: Sequence[Runs]) -> Drawn:
                 ]
                 for value, style, shift in zip(values, styles.values(), (-0.2, 0, 0.2, 0.2), strict=True):
                     axes.plot(value, row + shift, markersize=5, **style)
-            axes.axvspan(*entry["range"], color="0.94", zorder=0)
+                axes.barh(row, np.ptp(entry["range"]), 0.9, left=entry["range"][0], color="0.94", zorder=0)
             axes.set(xlabel=name, ylim=(len(family) - 0.5, -0.5))
             axes.set_yticks(range(len(family)), [runs.who for runs in family])
-            axes.locator_params(axis="x", nbins=3)
-    return Drawn("Grey: the range searched. The published estimates are from the whole genome.", figure)
+            if entry["range"][0] > 0:
+                axes.set_xscale("log")
+            else:
+                axes.locator_params(axis="x", nbins=3)
+    return Drawn(
+        "Grey: the range that matching searched. The published estimates are from the whole genome.", figure
+    )

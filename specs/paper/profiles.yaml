@@ -31,9 +31,9 @@ reference:
   stand_in_bases: 1e7
   rules:
     "*": {seeds: 1, seconds: 40}
-    "*.anneal": {seconds: 550}
-    "const-*.anneal": {seconds: 300}
-    "im.anneal": {seeds: 10, seconds: 450}
+    "*.anneal": {seconds: 570}
+    "const-*.anneal": {seconds: 420}
+    "im.anneal": {seeds: 10, seconds: 420}
     "const-small.anneal": *small
     "const-small.*": {seeds: 5}
     "im.match": {seeds: 5, seconds: 60}
@@ -42,7 +42,7 @@ reference:
     "*.vae*": *vae
     "er.*": {seeds: 3}
     "er-one.*": {seeds: 5}
-    "training*.vae": {seconds: 100, grid: {vae.steps: [600, 4800, 19200]}}
+    "training*.vae": {seconds: 180}
     "training.wright-fisher": *baseline
 
 paper:
@@ -50,11 +50,11 @@ paper:
   stand_in_bases: 1.65e8
   rules:
     "*": {seeds: 1, seconds: 300}
-    "*.anneal": {seeds: 10, seconds: 750}
-    "ooa3.anneal": {seconds: 1600}
+    "*.anneal": {seeds: 10, seconds: 600}
+    "ooa3.anneal": {seconds: 700}
     "const-small.anneal": *small
     "im.match": {seeds: 10, seconds: 60}
-    "training*.vae": {seconds: 150}
+    "training*.vae": {seconds: 180}
     "training.wright-fisher": *baseline
     "er*": {spec: ../er/paper.yaml, seeds: 3}
     "er*.wright-fisher": {seconds: 120}

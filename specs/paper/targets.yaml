@@ -30,7 +30,7 @@ experiments:
   # The VAE by the length of its training, in the paper's form and in that of its authors' code.
   training:
     spec: ../er/quick.yaml
-    grid: &training {simulate.targets: [50], simulate.ld_noise: [0, 0.04], vae.steps: [600, 2400, 9600], vae.passes: [1000]}
+    grid: &training {simulate.targets: [50], simulate.ld_noise: [0, 0.04], vae.steps: [600, 4800, 19200], vae.passes: [1000]}
   training-authors:
     spec: ../er/authors.yaml
     grid: *training
