@@ -72,16 +72,19 @@ def estimate_rows(groups: Sequence[Runs]) -> PrintedTable:
             apart = {"distance": outcome(result).get("distance")} if runs.method == "anneal" else {}
             fits.append((_row_name(runs, index), result["parameters"], result.get("accuracy", {}) | apart))
 
+    columns = {"simulated": "Accuracy on simulated", "overall": "Overall", "held_out": "Held out"}
+    if any(accuracy.get("distance") for _, _, accuracy in fits):
+        columns["distance"] = "Distance"
     rows = []
     for label, entries, accuracy in fits:
         row = [label, *(_cell(entries.get(name)) for name in names)]
         if truth:
             errors = relative_errors({n: e["estimate"] for n, e in entries.items() if n != "mig"}, truth)
             row.append(f"{np.mean(list(errors.values())):.1%}" if label != "truth" else "")
-        scores = [accuracy.get(key) for key in ("simulated", "overall", "held_out", "distance")]
+        scores = [accuracy.get(key) for key in columns]
         rows.append([*row, *("" if score is None else f"{score:.2f}" for score in scores)])
     scored = ["Mean error, without mig"] if truth else []
-    header = ["", *names, *scored, "Accuracy on simulated", "Overall", "Held out", "Distance"]
+    header = ["", *names, *scored, *columns.values()]
     return PrintedTable(f"Model {first.result['model']}, {first.who}", header, rows)
 
 

@@ -6,7 +6,6 @@ An accepted iteration scores 60 proposals at the truth and then trains on 100 ba
 
 import argparse
 import json
-import math
 import statistics
 import sys
 import tempfile
@@ -45,11 +44,12 @@ def iterations_here(engine, count, cache):
         )
         annealer.start(truth, rng)
         annealer._train(truth, 3, rng)  # compiles
-        for _ in range(int(count)):
-            annealer.chain.current, annealer.chain.loss = truth, math.inf
+        while len(seconds) < int(count):
+            annealer.chain.current = truth
             started = time.perf_counter()
             annealer.iterate(rng)
-            seconds.append(time.perf_counter() - started)
+            if annealer.chain.trace[-1]["accepted"]:
+                seconds.append(time.perf_counter() - started)
     print(json.dumps(seconds))
 
 
