@@ -41,6 +41,8 @@ _FINAL_PASSES, _NOISE_SHARE = 4, 0.3
 #: absorbs much of a misfit, and the next attempt costs only time and some precision.
 _HOPELESS = {"even": {"r²": 0.03, "four-gamete share": 0.1}, "uneven": {"r²": 0.1}, "local": {"r²": 0.1}}
 _LINKAGE_SURPRISE = {"even": 0.75, "uneven": 2.0, "local": 2.0}
+#: A design is about twice as wide as the posterior, whose interval so starts at this quantile of it.
+_SURELY = 0.16
 #: Before this round the emulator spans too much of the ranges to tell.
 _FIRST_TELLING_ROUND = 3
 #: Hotspots like ours, which raise the mean rate up to fivefold, can pass for an even rate in fewer SNPs than
@@ -121,6 +123,11 @@ class _Rounds:
         quantiles = [space.values(point) for point in np.quantile(draws, [0.025, 0.5, 0.975], axis=0)]
         self.trace[-1]["parameters"] = {name: [values[name] for values in quantiles] for name in space.free}
 
+    def _allow_for_false_singletons(self, design: np.ndarray) -> None:
+        least = self.problem.space.values(np.quantile(design, _SURELY, axis=0))["singleton_error"]
+        self.problem = replace(self.problem, false_singletons=max(least, 0))
+        self.estimator.tolerance = self.problem.tolerance(self.estimator.features)
+
     def _learn(self, learned: Learned, design: np.ndarray, rng: np.random.Generator) -> None:
         def train() -> dict[str, np.ndarray]:
             scenarios = list(map(self.simulator.scenario, design))
@@ -149,6 +156,7 @@ class _Rounds:
             made, rng = self._simulate("search", before := design, tiles)
             design, misfit = self.estimator.next_design(made, tiles, next_tiles, rng)
             self._record(design)
+            self._allow_for_false_singletons(design)
             if self._is_hopeless(misfit):
                 return None, False
             steady = shift(before, design) < 1 and narrowing(before, design) < _STEADY_NARROWING
@@ -190,6 +198,7 @@ def match(run: Run, settings: Match, training: Training, problem: Problem) -> Ma
         if "learned" in settings.features:
             learned = Learned(training, problem.generator, list(problem.space.free), run.rng(2, 1))
         summaries, steady = rounds.search(learned)
+        problem = rounds.problem
         if summaries:
             posterior = rounds.conclude(summaries)
             posterior = replace(

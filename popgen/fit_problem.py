@@ -18,7 +18,7 @@ from .sim_models import RECOMBINATION_PARAMETERS, Estimate, Model, Parameter, Sp
 #: What recombination is taken to be like: an even rate; that with hotspots and gene conversion; one rate for
 #: both within loci that are too short to tell them apart; or nothing, as linkage has no say.
 Recombination = Literal["even", "uneven", "local", "none"]
-_LINKAGE_PARAMETERS = (*RECOMBINATION_PARAMETERS, "mut_spread")
+_LINKAGE_PARAMETERS = (*RECOMBINATION_PARAMETERS, "mut_spread", "genotype_error")
 #: Gene conversion is searched up to this many times `mut`; humans have about 2. Its cost grows with the
 #: square of a tile's length, so tiles are then this many times shorter.
 _MOST_CONVERSION, _SHORTER_TILES = 16, 8
@@ -33,9 +33,14 @@ _INBRED, _INBRED_Z, _PARTS, _JUDGED_SNPS = 0.02, 3, 50, 200_000
 #: Above this dropout, what the depths leave unexplained of it matters too, and F takes that up.
 _LOW_DEPTH = 0.02
 #: A joint caller's genotypes depend on each other in ways that the simulations lack. So features are granted
-#: relative errors of these times its dropout, and above _BLURRED, at a depth of about 5, linkage has no say.
-_JOINT_TOLERANCE = {"spectrum": 0.5, "heterozygosity": 0.2, "r²": 1.3, "four-gamete share": 3.0}
-_BLURRED = 0.08
+#: relative errors of these times its dropout.
+_JOINT_TOLERANCE = {"spectrum": 0.5, "heterozygosity": 0.2, "r²": 0.4, "four-gamete share": 1.0}
+#: Its `genotype_error`, about 0.7 times its dropout, is searched up to this many times that, plus this; the
+#: last leaves hardly any linkage.
+_ERRORS_FOR_DROPOUT, _ERRORS_AT_ANY_DEPTH, _MOST_ERRORS = 2, 0.01, 0.8
+#: Doubletons are granted this relative error, times the share of singletons that are false. Some bases are
+#: prone to error, so perhaps a tenth of those recur, and singletons are two or three times as many.
+_RECURRENT_ERRORS = 0.25
 #: Without a length, `mut` is searched within this factor of what the default history needs.
 _THETA_FACTOR = 30
 #: The catalogue's ranges were written for a population of this size. For another, sizes are searched within
@@ -67,6 +72,8 @@ class Problem:
     reference: str | None
     #: The attempt before this one, whose linkage did not fit.
     previous: "Problem | None" = None
+    #: The least share of the singletons that are false, as far as the search has shown.
+    false_singletons: float = 0.0
 
     @property
     def mut(self) -> float:
@@ -130,7 +137,8 @@ class Problem:
         )
         for kind, correlation in features.misfit_correlations().items():
             granted += correlation * errors.get(kind, 0) ** 2
-        return granted
+        doubletons = np.array([one.family == "spectrum" and sum(one.place) == 2 for one in features.items])
+        return granted + np.outer(doubletons, doubletons) * (_RECURRENT_ERRORS * self.false_singletons) ** 2
 
     def reported(self, estimates: dict[str, Estimate], size: float | None = None) -> dict[str, Estimate]:
         """As they are or, without a sequence length, in dadi's units for this ancestral size."""
@@ -165,13 +173,8 @@ def watterson_theta(generator: Generator) -> float:
 
 
 def lacks_linkage(genome: Genome) -> bool:
-    """Whether the data says nothing sound of linkage."""
-    return (
-        bool(genome.spectrum)
-        or genome.one_snp_per_locus
-        or not genome.length_known
-        or _joint_dropout(genome) > _BLURRED
-    )
+    """Whether the data says nothing of linkage."""
+    return bool(genome.spectrum) or genome.one_snp_per_locus or not genome.length_known
 
 
 def _dropout(genome: Genome) -> np.ndarray:
@@ -221,6 +224,8 @@ def _allowances(spec: FitSpec, genome: Genome, notes: list[str]) -> list[str]:
         )
     elif has_singletons and "singleton_loss" not in [*spec.fixed, *(spec.infer or ())]:
         names.append("singleton_error")
+    if _joint_dropout(genome):
+        names.append("genotype_error")
     if _joint_dropout(genome) > _LOW_DEPTH:
         names.append("doubleton_loss")
     if genome.ploidy == 2:
@@ -292,9 +297,14 @@ def pose(spec: FitSpec, generator: Generator, notes: list[str]) -> Problem:
     ]
     if lacks_linkage(genome):
         if unseen := [name for name in spec.infer or () if name in _LINKAGE_PARAMETERS]:
-            notes.append(f"The data says nothing sound of linkage, so {', '.join(unseen)} is not inferred.")
+            notes.append(f"The data says nothing of linkage, so {', '.join(unseen)} is not inferred.")
         names = [name for name in names if name not in _LINKAGE_PARAMETERS]
     free, fixed = {name: model.parameters[name] for name in names}, model.defaults() | spec.fixed
+    if "genotype_error" in free and "genotype_error" not in spec.ranges and _joint_dropout(genome):
+        most = _ERRORS_FOR_DROPOUT * _joint_dropout(genome) + _ERRORS_AT_ANY_DEPTH
+        free["genotype_error"] = free["genotype_error"].model_copy(
+            update={"range": (0, min(most, _MOST_ERRORS))}
+        )
     reference = None if genome.length_known else _without_length(spec, generator, free, fixed)
     if reference and "mut" in spec.fixed:
         notes.append("With no sequence length, the mutation rate sets no scale, and is not used.")

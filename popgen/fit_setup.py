@@ -44,6 +44,7 @@ _LIMITS = {
     "gene_conversion": (0, 1e-4),
     "singleton_loss": (0, 1),
     "doubleton_loss": (0, 1),
+    "genotype_error": (0, 0.99),
     "singleton_error": (-1, 0.99),
 }
 #: Watterson's sizes outside these more likely show a slip in the mutation rate than a species.
@@ -117,7 +118,12 @@ def _study_genome(spec: FitSpec, cache: Path) -> tuple[Genome, dict[str, float]]
     truth = model.defaults() | shared | (spec.simulate or {})
     if flaws := [
         name
-        for name in ("singleton_error", "doubleton_loss", *inbreeding_names(len(model.samples)))
+        for name in (
+            "singleton_error",
+            "doubleton_loss",
+            "genotype_error",
+            *inbreeding_names(len(model.samples)),
+        )
         if truth[name]
     ]:
         raise PopgenError(f"simulate: msprime's genomes cannot have `{flaws[0]}`; give a VCF that has it")

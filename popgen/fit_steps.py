@@ -47,7 +47,7 @@ OUTPUTS = (
     "discriminator.keras",
     *FIGURE_FILES,
 )
-_NUISANCE = ("singleton_error", "doubleton_loss", "hotspots", "gene_conversion")
+_NUISANCE = ("singleton_error", "doubleton_loss", "genotype_error", "hotspots", "gene_conversion")
 
 
 @dataclass(frozen=True)

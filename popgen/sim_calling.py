@@ -1,5 +1,6 @@
-"""Simulated calls, and the steps of observation that decide genotypes: mutation, inbreeding and reads."""
+"""Simulated calls, and the steps of observation that decide genotypes: mutation, inbreeding and errors."""
 
+import itertools
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -10,6 +11,9 @@ from .compiled import EVEN_BITS, ONE, bare_njit, exponential, inlined, lowest_bi
 from .genome_depth import RARE_COPIES
 from .genome_store import Genome
 from .sim_models import Values, inbreeding_names
+
+#: The gaps between rarer errors would overflow an integer.
+_NEGLIGIBLE = 1e-12
 
 
 class Calls(NamedTuple):
@@ -146,6 +150,43 @@ class Dropout:
     def describe(self, values: Values) -> str:
         lost = self.chances[:, 1].sum(axis=1).mean()
         return f"calls at the samples' own depths, which miss {lost:.1%} of common heterozygotes"
+
+
+@bare_njit()
+def _swap_genotypes(calls: Calls, first: int, samples: int, share: float, state: np.ndarray) -> None:
+    """Among so many samples from the `first`."""
+    rate, both = -np.log1p(-share), np.uint64(3)
+    cell = int(exponential(state) / rate)
+    while cell < len(calls.kept) * samples:
+        row, own = cell // samples, first + cell % samples
+        other = first + int(uniform(state) * samples)
+        here, there = np.uint64(2 * own & 63), np.uint64(2 * other & 63)
+        genotype = calls.alleles[row, own >> 5] >> here & both
+        if popcount(genotype) == 1:
+            change = genotype ^ calls.alleles[row, other >> 5] >> there & both
+            calls.alleles[row, own >> 5] ^= change << here
+            calls.alleles[row, other >> 5] ^= change << there
+        cell += 1 + int(exponential(state) / rate)
+
+
+@dataclass(frozen=True)
+class GenotypeErrors:
+    """Heterozygotes that are missed, and as many that are false, leave every count as it is but blur linkage.
+    So the share `genotype_error` of them swap genotypes with another sample of their population."""
+
+    individuals: tuple[int, ...]
+
+    @classmethod
+    def learn(cls, genome: Genome) -> Self | None:
+        return cls(tuple(count // 2 for count in genome.populations.values())) if genome.ploidy == 2 else None
+
+    def apply(self, calls: Calls, values: Values, state: np.ndarray) -> None:
+        if (share := float(values["genotype_error"])) > _NEGLIGIBLE:
+            for end, count in zip(itertools.accumulate(self.individuals), self.individuals, strict=True):
+                _swap_genotypes(calls, end - count, count, share, state)
+
+    def describe(self, values: Values) -> str:
+        return "errors in genotypes" if values["genotype_error"] else ""
 
 
 @njit(cache=True, nogil=True)

@@ -161,6 +161,7 @@ GENOME_PARAMETERS = {
         range=(1, 20), default=1, unit="times the rate between them", scale="log", fixed=True
     ),
     "gene_conversion": Parameter(range=(0, 4e-7), default=0, unit=_RATE, scale="sqrt", fixed=True),
+    "genotype_error": Parameter(range=(0, 0.2), default=0, unit="share of heterozygotes", fixed=True),
     "doubleton_loss": Parameter(range=(0, 0.6), default=0, unit="share of doubletons", fixed=True),
     "singleton_loss": Parameter(range=(0, 0.9), default=0, unit="share of singletons", fixed=True),
     "singleton_error": Parameter(

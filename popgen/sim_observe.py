@@ -19,7 +19,7 @@ from .compiled import (
     uniform,
 )
 from .genome_store import ROUNDING, Genome
-from .sim_calling import Calls, Dropout, FalseCalls, FiniteSites, Inbreeding, count_bits
+from .sim_calling import Calls, Dropout, FalseCalls, FiniteSites, GenotypeErrors, Inbreeding, count_bits
 from .sim_models import Values
 from .sim_regions import Regions
 
@@ -263,7 +263,7 @@ class MaskedCells:
 #: What happens to the genomes, then to the reads, then to the file.
 STEPS: tuple[type[Step], ...] = (
     *(FiniteSites, Inbreeding),
-    *(Dropout, FalseCalls, Holes, MissingCalls),
+    *(Dropout, GenotypeErrors, FalseCalls, Holes, MissingCalls),
     *(Folding, FrequencyFloor, RareLoss, OneSnpPerLocus, MaskedCells),
 )
 

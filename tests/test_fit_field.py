@@ -57,6 +57,12 @@ def test_low_depth_is_mirrored(tmp_path):
     assert holds(fitted(tmp_path, {"depth_4"}), "Ne", 10_000, 0.08)
 
 
+def test_a_joint_callers_errors_are_not_taken_for_recombination(tmp_path):
+    result = fitted(tmp_path, {"depth_10"})
+    assert result["match"]["linkage"] == "even" and result["parameters"]["genotype_error"]["low"] > 0.005
+    assert holds(result, "Ne", 10_000, 0.08) and holds(result, "reco", field_data.RECO, 0.25)
+
+
 def test_loci_have_blocks_a_verdict_and_plots(tmp_path):
     data = field_data.make(tmp_path, {"loci"}, 1, bases=10e6, individuals=10, history=field_data.CONSTANT)
     result = popgen.fit(
