@@ -13,7 +13,7 @@ import click
 
 import popgen
 
-from .errors import PopgenError
+from .errors import PopgenError, is_warning
 
 PATH = click.Path(path_type=Path)
 
@@ -120,7 +120,7 @@ def _conclude(result: dict[str, Any], page: Path | None = None) -> None:
     for line in result.get("summary", ()):
         click.echo(line)
     for note in result.get("notes", ()):
-        click.echo(f"Note: {note}")
+        click.echo(note if is_warning(note) else f"Note: {note}")
     if page and page.name in result.get("files", [page.name]):
         click.echo(f"Report: {page}")
 

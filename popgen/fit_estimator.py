@@ -12,9 +12,8 @@ there.
 """
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -78,14 +77,21 @@ class PosteriorSample:
 
     draws: np.ndarray
     best: np.ndarray
-    #: Finds the points at the ends of the profile-likelihood intervals.
-    profile: Callable[[], np.ndarray]
+    #: The likelihood: a point's summaries by the emulator, less the observed, times `whiten`, are standard.
+    emulator: Emulator
+    observed: np.ndarray
+    whiten: np.ndarray
     prediction: Prediction
     inside_design: bool
     #: What the finite simulations add to the variance, as a share of the data's own.
     noise_share: float
     #: For a further pass.
     design: np.ndarray
+
+    @cached_property
+    def extremes(self) -> np.ndarray:
+        """The points at the ends of the profile-likelihood intervals."""
+        return self.emulator.profile(self.observed, self.whiten, self.draws)
 
 
 class Misfit(NamedTuple):
@@ -267,9 +273,16 @@ class Estimator:
             self._final_design(emulator, observed, whiten, rng),
             shift(made.design, draws) < _INSIDE,
         )
-        profile = partial(emulator.profile, observed, whiten, draws)
         return PosteriorSample(
-            draws, best, profile, prediction, inside, float(emulator_variance.mean()), design
+            draws,
+            best,
+            emulator,
+            observed,
+            whiten,
+            prediction,
+            inside,
+            float(emulator_variance.mean()),
+            design,
         )
 
 

@@ -57,8 +57,6 @@ class Matched:
     problem: Problem
     summaries: Summaries
     posterior: PosteriorSample
-    #: The points at the ends of the profile-likelihood intervals.
-    extremes: np.ndarray
     converged: bool
     #: The entry `match` of the result.
     account: dict[str, Any]
@@ -214,8 +212,7 @@ def match(run: Run, settings: Match, training: Training, problem: Problem) -> Ma
         problem = problem.fallback()
     assert summaries
     evidence, layout = problem.evidence, problem.generator.layout
-    extremes = posterior.profile()
-    estimates = estimates_from(problem.space, posterior.best, posterior.draws, extremes)
+    estimates = estimates_from(problem.space, posterior.best, posterior.draws, posterior.extremes)
     estimates |= {name: one for name, one in abandoned.items() if name not in estimates}
     # Beyond an even rate, these serve for simulations, but rest on shapes of hotspots and tracts that are
     # assumed.
@@ -246,18 +243,18 @@ def match(run: Run, settings: Match, training: Training, problem: Problem) -> Ma
     )
     if not converged:
         notes.append(
-            "The fit has not converged, so neither estimates nor intervals can be trusted. "
+            "Warning: The fit has not converged, so neither estimates nor intervals can be trusted. "
             "Raise `match.max_rounds` and `match.effort`, or infer fewer parameters."
         )
     if share := rounds.trace[-1]["passed_over"]:
         notes.append(
-            f"{share:.1%} of the values tried around the estimates could not be simulated, so the intervals' "
-            "ends are less sure: epochs were out of order, or a region passed the limit on memory."
+            f"Warning: {share:.1%} of the values tried around the estimates could not be simulated, so the "
+            "intervals' ends are less sure: epochs were out of order, or a region passed the limit on memory."
         )
     if blocks < FEW_BLOCKS and not layout.genome.spectrum:
         notes.append(
-            f"Too few blocks: the data fills {blocks}, and {FEW_BLOCKS} are needed to measure how regions "
-            f"differ. The intervals may be too narrow for the whole genome."
+            f"Warning: Too few blocks: the data fills {blocks}, and {FEW_BLOCKS} are needed to measure how "
+            "regions differ. The intervals may be too narrow for the whole genome."
         )
     account = {
         "features": int(rounds.estimator.used.sum()),
@@ -269,4 +266,4 @@ def match(run: Run, settings: Match, training: Training, problem: Problem) -> Ma
         "simulation_noise_share": posterior.noise_share,
         "rounds": rounds.trace,
     }
-    return Matched(estimates, problem, summaries, posterior, extremes, converged, account, notes)
+    return Matched(estimates, problem, summaries, posterior, converged, account, notes)

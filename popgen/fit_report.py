@@ -8,15 +8,14 @@ import demes
 from matplotlib.figure import Figure
 
 from . import fit_figures, fit_plots
+from .errors import is_warning
 from .fit_history import size_curve
 from .fit_methods import methods
 from .fit_summary import (
-    GRAVE_WORDS,
     SCENARIO_WORDS,
     Result,
     answer,
     caution,
-    gravity,
     listed,
     migrants,
     quoted,
@@ -72,19 +71,12 @@ def _history(page: Page, folder: Path, result: Result, graph: demes.Graph | None
 
 
 def _warnings(page: Page, result: Result) -> None:
-    """The worst first. Notes that only inform are folded."""
-    notes = result["notes"]
+    """Notes that only inform are folded."""
     if (verdict := result.get("verdict")) and verdict["telling"]:
-        notes = [verdict["text"], *notes]
-    ranks = {
-        note: int(verdict["status"] != "rejected") if verdict and note == verdict["text"] else gravity(note)
-        for note in notes
-    }
-    remarks = [note for note in notes if ranks[note] == len(GRAVE_WORDS)]
-    for note in sorted(notes, key=ranks.__getitem__):
-        if note not in remarks:
-            page.note(note)
-    if remarks:
+        page.note(verdict["text"])
+    for note in filter(is_warning, result["notes"]):
+        page.note(note)
+    if remarks := [note for note in result["notes"] if not is_warning(note)]:
         with page.folded(f"Notes on the data and the run ({len(remarks)})"):
             for note in remarks:
                 page.text(note)

@@ -185,7 +185,7 @@ def _notes(spec: FitSpec, problem: Problem) -> list[str]:
     model, genome, auto = generator.model, generator.layout.genome, spec.model == "auto"
     if data and not problem.reference and not _USUAL_SIZES[0] < problem.size < _USUAL_SIZES[1]:
         notes.append(
-            f"With a mutation rate of {problem.mut:g}, the diversity means an effective size of "
+            f"Warning: With a mutation rate of {problem.mut:g}, the diversity means an effective size of "
             f"{problem.size:.2g}. Check the callable length, and set your species' rate per base per "
             f"generation."
         )
@@ -210,7 +210,8 @@ def _notes(spec: FitSpec, problem: Problem) -> list[str]:
         )
     elif data and "mut" in problem.space.fixed and "mut" not in spec.fixed:
         notes.append(
-            f"`mut` is the model's own, {problem.space.fixed['mut']:g}; set your species' under `fixed`."
+            f"Warning: `mut` is the model's own, {problem.space.fixed['mut']:g}; set your species' under "
+            "`fixed`."
         )
     if (
         data
@@ -219,7 +220,7 @@ def _notes(spec: FitSpec, problem: Problem) -> list[str]:
         and not (lacks_linkage(genome) or data.genetic_map or "reco" in spec.fixed)
     ):
         notes.append(
-            f"Assumed `reco` = {problem.space.fixed['reco']:g}; set your species' own under `fixed`."
+            f"Warning: Assumed `reco` = {problem.space.fixed['reco']:g}; set your species' own under `fixed`."
         )
     if (unit := model.template.get("time_units", "generations")) != "generations":
         notes.append(f"The model's times are in {unit}. Its drawing and `model.yaml` are in generations.")

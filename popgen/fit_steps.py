@@ -10,6 +10,7 @@ import demes
 import numpy as np
 
 from .compute import choose_device, thread_count
+from .errors import is_warning
 from .fit_auto import auto
 from .fit_events import events
 from .fit_export import write_generator
@@ -21,7 +22,7 @@ from .fit_report import FIGURE_FILES, RESULT_FORMAT, write_report
 from .fit_scorecard import Prediction, Residuals, predict, write_scorecard
 from .fit_setup import Setup, choosing_a_pair, joined_data, joined_notes, one_by_one, set_up
 from .fit_spec import FitSpec
-from .fit_summary import gravity, may_be_zero, summary_lines
+from .fit_summary import may_be_zero, summary_lines
 from .fit_verdict import Verdict, discriminate
 from .gan_anneal import anneal
 from .gan_archive import save_network
@@ -102,8 +103,15 @@ def _announce(problem: Problem, estimates: dict[str, Estimate]) -> None:
     log.info("Estimated: %s", "; ".join(found))
 
 
+def _started(run: Run) -> float:
+    """When estimation began, which may have been before an interruption."""
+    if not (saved := run.load("estimation")):
+        run.save("estimation", saved := {"started": run.seconds})
+    return saved["started"]
+
+
 def _by_matching(run: Run, spec: FitSpec, setup: Setup, training: Training) -> Fitted:
-    generator, started = setup.generator, run.seconds
+    generator, started = setup.generator, _started(run)
     matched = match(run, spec.match, training, setup.problem)
     seconds, scenario = run.seconds - started, _scenario(setup, matched.estimates)
     _announce(matched.problem, matched.estimates)
@@ -132,7 +140,9 @@ def _by_matching(run: Run, spec: FitSpec, setup: Setup, training: Training) -> F
                 yield generator.model.graph(matched.problem.space.values(point))
 
     everywhere = np.ones(generator.layout.blocks, bool)
-    draws, extremes = (list(graphs(points)) for points in (matched.posterior.draws[:DRAWS], matched.extremes))
+    draws, extremes = (
+        list(graphs(points)) for points in (matched.posterior.draws[:DRAWS], matched.posterior.extremes)
+    )
     curves = [size_curve(scenario.graph, draws, name, extremes) for name in generator.model.samples]
     return Fitted(
         matched.problem,
@@ -173,7 +183,7 @@ def _without_a_model(run: Run, spec: FitSpec, setup: Setup) -> Fitted:
 
 
 def _by_annealing(run: Run, spec: FitSpec, setup: Setup, training: Training) -> Fitted:
-    generator, started = setup.generator, run.seconds
+    generator, started = setup.generator, _started(run)
     estimates, architecture, weights, outcomes, selected, notes = anneal(
         run, spec.anneal, training, generator, setup.space
     )
@@ -204,14 +214,15 @@ def _status_notes(parameters: dict[str, dict[str, Any]]) -> list[str]:
     )
     if loose := [name for name, entry in parameters.items() if entry["status"] == "unidentified"]:
         notes.append(
-            f"The data does not identify {', '.join(loose)}: do not quote {'them' if loose[1:] else 'it'}."
+            f"Warning: The data does not identify {', '.join(loose)}: do not quote "
+            f"{'them' if loose[1:] else 'it'}."
         )
     for name, entry in parameters.items():
         low, high = entry["range"]
         if entry["status"] == "one_sided" and not may_be_zero(entry):
             notes.append(
-                f"The interval of {name} ends where its range does, {low:g} to {high:g}, so the data may "
-                f"allow values beyond. Widen it under `ranges`."
+                f"Warning: The interval of {name} ends where its range does, {low:g} to {high:g}, so the "
+                "data may allow values beyond. Widen it under `ranges`."
             )
         elif entry["status"] == "at_bound" and not may_be_zero(entry):
             cure = (
@@ -220,8 +231,8 @@ def _status_notes(parameters: dict[str, dict[str, Any]]) -> list[str]:
                 else "Widen it under `ranges`"
             )
             notes.append(
-                f"{name} sits on a bound of its range, {low:g} to {high:g}, and the other estimates depend "
-                f"on that bound. {cure}, or try another model."
+                f"Warning: {name} sits on a bound of its range, {low:g} to {high:g}, and the other estimates "
+                f"depend on that bound. {cure}, or try another model."
             )
     return notes
 
@@ -263,7 +274,7 @@ def _result(spec: FitSpec, setup: Setup, fitted: Fitted, device: str) -> dict[st
         ],
         "engine": generator.engine,
         "device": device,
-        "notes": sorted(fitted.notes + _status_notes(parameters) + setup.notes, key=gravity),
+        "notes": sorted(fitted.notes + setup.notes + _status_notes(parameters), key=is_warning, reverse=True),
     }
     for row in fitted.entries.get("scenarios", ()):
         if unit and row["T_split"]:
@@ -279,7 +290,7 @@ def _each_alone(run: Run, parts: dict[str, FitSpec]) -> dict[str, Any]:
         results[name] = _result(part, setups[name], _without_a_model(run, part, setups[name]), "cpu")
     first = next(iter(results.values()))
     notes = {
-        name: one["notes"] + [one["verdict"]["text"]] * (one["verdict"]["status"] == "rejected")
+        name: one["notes"] + [f"Warning: {one['verdict']['text']}"] * (one["verdict"]["status"] == "rejected")
         for name, one in results.items()
     }
     shared = (

@@ -1,4 +1,4 @@
-"""A fit in words: its answer, the lines that the command prints, and the order of its notes."""
+"""A fit in words: its answer, and the lines that the command prints."""
 
 import itertools
 import math
@@ -25,32 +25,8 @@ _STATUS = {
 }
 #: A sentence tells of changes of size by at least this factor, and of no more than so many.
 _NOTABLE, _CHANGES = 1.4, 3
-#: What a note says if it voids the estimates, and if it may bias them. Other notes only inform.
-GRAVE_WORDS = (
-    ("can be trusted", "mean nothing", "random start", "No model here describes"),
-    (
-        "come out high",
-        "come out low",
-        "set your species'",
-        "sits on a bound",
-        "do not quote",
-        "ends where its range does",
-        "too narrow",
-        "Reduced schedule",
-        "calls are missing",
-        "of several populations",
-        "Let pass by",
-        "could not be",
-    ),
-)
 #: Bands must be this factor apart to show a change, since dozens of pairs of them are compared.
 _APART = 1.15
-
-
-def gravity(note: str) -> int:
-    """0 for the worst; `len(GRAVE_WORDS)` for a note that only informs."""
-    ranks = (rank for rank, words in enumerate(GRAVE_WORDS) if any(word in note for word in words))
-    return next(ranks, len(GRAVE_WORDS))
 
 
 def rounded(value: float, digits: int = 2) -> str:
@@ -260,6 +236,6 @@ def summary_lines(result: Result) -> list[str]:
         lines.append(
             f"Discriminator accuracy: {accuracy['overall']:.2f}; {accuracy['held_out']:.2f} on unseen blocks."
             f" A perfect fit gets 0.5. The simulations' summary statistics lie {run['distance']:.2f} standard"
-            " deviations from the data's; above 1, the fit is poor whatever the accuracy."
+            " deviations from the data's."
         )
     return lines

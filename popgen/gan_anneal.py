@@ -46,6 +46,8 @@ DEGENERATE_SHARE = 0.99
 STALLED_BELOW = 0.1
 #: A run is unfit from this held-out accuracy on. Fits that reproduce the statistics score 0.5 to 0.7.
 UNFIT_FROM = 0.8
+#: From this distance on, a fit is poor whatever the accuracy. The true parameters get about 0.1.
+_POOR_FROM = 1
 _FAILURES = {
     "degenerate": "Every run is degenerate: its discriminator gives nearly all windows one class, so these "
     "estimates mean nothing.",
@@ -237,7 +239,7 @@ def select(outcomes: Sequence[dict[str, Any]]) -> int:
     ranks = [
         (
             one["degenerate"],
-            one["accuracy"]["simulated"] if one.get("as_published", True) else one["distance"],
+            one["accuracy"]["simulated"] if one["as_published"] else one["distance"],
         )
         for one in outcomes
     ]
@@ -285,11 +287,17 @@ def anneal(run: Run, schedule: Anneal, training: Training, generator: Generator,
         on_bound = min(unit, 1 - unit) < _NEAR_BOUND
         estimates[name] = Estimate(space.free[name], value, "at_bound" if on_bound else "estimated")
     if failed := failure(outcomes[chosen]):
-        notes.append(f"{_FAILURES[failed]} Raise `anneal.runs`, or use `method: match`.")
+        notes.append(f"Warning: {_FAILURES[failed]} Raise `anneal.runs`, or use `method: match`.")
+    elif outcomes[chosen]["distance"] > _POOR_FROM:
+        notes.append(
+            "Warning: The fit is poor, whatever the accuracy: the simulations' statistics lie over a "
+            "standard deviation from the data's. Try another model, or `method: match`, which says what is "
+            "missed."
+        )
     if schedule.is_reduced(len(generator.samples)):
         notes.append(
-            f"Reduced schedule: {annealer.iterations} iterations of {schedule.batches} batches after "
-            f"pre-training sets of {schedule.pretrain_batches}; the paper has "
+            f"Warning: Reduced schedule: {annealer.iterations} iterations of {schedule.batches} batches "
+            f"after pre-training sets of {schedule.pretrain_batches}; the paper has "
             f"{published_iterations(len(generator.samples))}, {Anneal().batches} and "
             f"{Anneal().pretrain_batches}."
         )

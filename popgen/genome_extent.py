@@ -72,8 +72,9 @@ def find_extent(source: Source, read: Reading, masks: Mapping[str, Mask], notes:
         filled = stated and 2 * stated > bases(extent.callable) and not loci.is_de_novo(places)
         if not (sign or masked or data.sequence_length) and loci.lacks_empty_loci(extent.snp_counts(places)):
             notes.append(
-                "Many scaffolds have one SNP, so many must have none, and nothing lists those: sizes will "
-                "come out high. Give every scaffold's length in the header, `callable` or `sequence_length`."
+                "Warning: Many scaffolds have one SNP, so many must have none, and nothing lists those: "
+                "sizes will come out high. Give every scaffold's length in the header, `callable` or "
+                "`sequence_length`."
             )
         if not sign or filled:
             return _scaled(source, extent, places, gaps, notes, masked=masked)

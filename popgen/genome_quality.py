@@ -87,13 +87,14 @@ def missing_share(snps: Snps, taken: Mapping[str, int], inbred: bool, source: st
     shares = unpack(snps.missing.take(snps.spread()), haplotypes).mean(axis=0)
     if poor := dict(zip(owners[shares > 0.5], shares[shares > 0.5], strict=True)):
         listed = some(f"{name} ({share:.0%})" for name, share in poor.items())
-        notes.append(f"Most calls are missing for {listed}. The panel can leave them out.")
+        notes.append(f"Warning: Most calls are missing for {listed}. The panel can leave them out.")
     if (sparse := np.count_nonzero(snps.called < haplotypes / 2)) > 0:
-        notes.append(f"At {sparse:,} of {len(snps.called):,} SNPs most calls are missing.")
+        notes.append(f"Warning: At {sparse:,} of {len(snps.called):,} SNPs most calls are missing.")
     share = 1 - float(snps.called.mean()) / haplotypes
     if inbred and share > MAX_MISSING_IF_INBRED:
         notes.append(
-            f"{share:.0%} of the calls are missing or heterozygous. `inbred` suits inbred lines only."
+            f"Warning: {share:.0%} of the calls are missing or heterozygous. `inbred` suits inbred lines "
+            "only."
         )
     return share
 
@@ -370,7 +371,7 @@ def check_filters(
     for finding in filter(None, findings):
         if data.check_filters:
             raise PopgenError(f"{source.name}: {finding}. To go on regardless, set `check_filters: false`.")
-        notes.append(f"Let pass by `check_filters: false`: {finding}.")
+        notes.append(f"Warning: Let pass by `check_filters: false`: {finding}.")
     # The smallest count in a fully called SNP, as found and as the spec alone would have it.
     found, asked = np.ceil(np.array([frequency, data.min_frequency]) * haplotypes - ROUNDING)
     if max(found, count) > max(asked, 1):

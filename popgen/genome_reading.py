@@ -202,8 +202,8 @@ def _read(
     on_others, in_paralogs = contains(others, snps.place), contains(paralogs, snps.place)
     if in_paralogs.sum() > MAX_PARALOG_SHARE * (~on_others).sum():
         notes.append(
-            "Heterozygotes are in excess through most of the genome, as in clones, hybrids or polyploids. "
-            "No model here describes those, and no site was left out for it."
+            "Warning: Heterozygotes are in excess through most of the genome, as in clones, hybrids or "
+            "polyploids. No model here describes those, and no site was left out for it."
         )
         paralogs, in_paralogs[:] = paralogs[:0], False
     if named:
@@ -281,7 +281,7 @@ def _read_snps(
         )
     if not all_sites and fates[FILTERED] > MAX_FILTERED_SHARE * records:
         notes.append(
-            f"{fates[FILTERED] / records:.0%} of the records failed FILTER. If they include "
+            f"Warning: {fates[FILTERED] / records:.0%} of the records failed FILTER. If they include "
             "true SNPs, sizes will come out low, unless a mask leaves their regions out."
         )
     kept = slice(alleles.rows)

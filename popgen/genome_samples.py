@@ -284,7 +284,7 @@ def choose(
         used = sorted(group.samples[: -(-count // each)], key=natural)
         if data.panel is None and len(used) < len(group.samples):
             notes.append(
-                f"There is no panel, so {label} is {len(used):,} of all {len(group.samples):,} "
+                f"Warning: There is no panel, so {label} is {len(used):,} of all {len(group.samples):,} "
                 f"samples ({some(used, 3)}). If they are of several populations, give `data.panel`."
             )
         populations[label] = count

@@ -83,8 +83,8 @@ class Runs:
 
 
 def outcome(result: dict[str, Any]) -> dict[str, Any]:
-    """An annealed fit's own selected run, with its trace."""
-    return result["anneal"]["runs"][result["anneal"]["selected"]]
+    """An annealed fit's own selected run, with its trace. Version 1 of the format may lack two entries."""
+    return {"as_published": True, "distance": None} | result["anneal"]["runs"][result["anneal"]["selected"]]
 
 
 def failure(result: dict[str, Any]) -> str:
@@ -98,7 +98,7 @@ def numbers(result: dict[str, Any]) -> dict[str, float]:
     found |= {
         f"accuracy {k}": x for k, x in result.get("accuracy", {}).items() if k in ("overall", "held_out")
     }
-    if "anneal" in result and "distance" in (own := outcome(result)):
+    if "anneal" in result and (own := outcome(result))["distance"] is not None:
         # A dead network stays at 0.5 against the random parameters of pre-training.
         pretrained = max(trial["accuracy"] for trial in own["pretrained"])
         found |= {"accuracy in pre-training": pretrained, "distance": own["distance"]}

@@ -61,6 +61,7 @@ def estimate_rows(groups: Sequence[Runs]) -> PrintedTable:
     if truth and not truth.keys() >= first.result["parameters"].keys():
         truth = None  # A stand-in that another model made.
     names = list(dict.fromkeys(name for runs in groups for name in runs.result["parameters"]))
+    # Each row's label, estimates and scores.
     fits: list[tuple[str, dict[str, Any], dict[str, float]]] = []
     for source, values in {"truth": truth, **first.published}.items():
         if values and source != "accuracy":
@@ -69,20 +70,19 @@ def estimate_rows(groups: Sequence[Runs]) -> PrintedTable:
             fits.append((source if source == "truth" else f"{source}, published", entries, accuracy))
     for runs in groups:
         for index, result in enumerate(runs.results if runs.method != "fastsimcoal" else ()):
-            apart = {"distance": outcome(result).get("distance")} if runs.method == "anneal" else {}
+            apart = {"distance": outcome(result)["distance"]} if runs.method == "anneal" else {}
             fits.append((_row_name(runs, index), result["parameters"], result.get("accuracy", {}) | apart))
 
     columns = {"simulated": "Accuracy on simulated", "overall": "Overall", "held_out": "Held out"}
-    if any(accuracy.get("distance") for _, _, accuracy in fits):
+    if any(scores.get("distance") for _, _, scores in fits):
         columns["distance"] = "Distance"
     rows = []
-    for label, entries, accuracy in fits:
+    for label, entries, scores in fits:
         row = [label, *(_cell(entries.get(name)) for name in names)]
         if truth:
             errors = relative_errors({n: e["estimate"] for n, e in entries.items() if n != "mig"}, truth)
             row.append(f"{np.mean(list(errors.values())):.1%}" if label != "truth" else "")
-        scores = [accuracy.get(key) for key in columns]
-        rows.append([*row, *("" if score is None else f"{score:.2f}" for score in scores)])
+        rows.append([*row, *("" if scores.get(key) is None else f"{scores[key]:.2f}" for key in columns)])
     scored = ["Mean error, without mig"] if truth else []
     header = ["", *names, *scored, *columns.values()]
     return PrintedTable(f"Model {first.result['model']}, {first.who}", header, rows)

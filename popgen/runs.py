@@ -280,7 +280,7 @@ def dispensable(part: str, notes: list[str]) -> Iterator[None]:
             raise
         log.debug("%s failed", part, exc_info=True)
         cause = str(error) if isinstance(error, PopgenError) else f"{type(error).__name__}: {error!s:.300}"
-        notes.append(f"{part} could not be made ({cause}). The other results are complete.")
+        notes.append(f"Warning: {part} could not be made ({cause}). The other results are complete.")
 
 
 @contextmanager

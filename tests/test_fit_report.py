@@ -1,20 +1,17 @@
 """The words, figures and tables of a fit, from results written by hand."""
 
-import ast
 import csv
-from pathlib import Path
 from xml.etree import ElementTree
 
 import demes
 import numpy as np
 import pytest
 
-import popgen
 from popgen import fit_figures
 from popgen.fit_events import events
 from popgen.fit_history import SizeCurve, size_curve
 from popgen.fit_report import FIGURE_FILES, write_report
-from popgen.fit_summary import GRAVE_WORDS, answer, quoted, summary_lines
+from popgen.fit_summary import answer, quoted, summary_lines
 from popgen.storage import plain
 
 TIMES = np.geomspace(10, 1e5, 41)
@@ -122,12 +119,21 @@ def test_a_report_keeps_names_as_text_and_ranks_its_warnings(tmp_path):
     counts = [{name: a, "B": b} for a in ("0", "1", "2-8") for b in ("0", "1-8")][1:]
     result["spectrum"] = [{"counts": one, "observed": 0.2, "fitted": 0.21, "z": 1.0} for one in counts]
     result["verdict"] = {"text": "It fits.", "telling": [], "status": "passed"}
-    result["notes"] = ["Phase is not used.", "Sizes will come out low.", "These estimates mean nothing."]
+    result["notes"] = [
+        "Phase is not used.",
+        "Warning: These mean nothing.",
+        "A: Warning: It will come out low.",
+    ]
     write_report(tmp_path / "report.html", result, None, graph)
     page = (tmp_path / "report.html").read_text()
     assert "<b>" not in page and "1e+12" not in page and "Gutenkunst et al. 2009. Inferring" in page
     assert page.index("split 4,000") < page.index("<img") < page.index("mean nothing")
-    assert page.index("mean nothing") < page.index("come out low") < page.index("Phase is")
+    assert (
+        page.index("mean nothing")
+        < page.index("come out low")
+        < page.index("Notes on")
+        < page.index("Phase is")
+    )
     assert {path.name for path in tmp_path.glob("[hs]*")} == set(FIGURE_FILES[:4])
     assert name in ElementTree.parse(tmp_path / "history.svg").getroot().itertext()
     for table in ("history.tsv", "spectrum.tsv"):
@@ -141,10 +147,3 @@ def test_many_populations_are_reported_without_a_graph(tmp_path):
     write_report(tmp_path / "report.html", result, None, None)
     assert "size of C was about 5,000" in (tmp_path / "report.html").read_text()
     assert len((tmp_path / "history.tsv").read_text().splitlines()) == 1 + 3 * len(TIMES)
-
-
-def test_the_words_that_rank_notes_are_still_said():
-    files = [path for path in Path(popgen.__file__).parent.glob("*.py") if path.name != "fit_summary.py"]
-    nodes = (node for path in files for node in ast.walk(ast.parse(path.read_bytes())))
-    said = "\n".join(str(node.value) for node in nodes if isinstance(node, ast.Constant))
-    assert [word for words in GRAVE_WORDS for word in words if word not in said] == []

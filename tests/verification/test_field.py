@@ -1,6 +1,7 @@
 """Ten data sets with each flaw of field data, fitted with default settings. `-k FLAW` runs one."""
 
 import shutil
+from collections import Counter
 
 import field_data
 import numpy as np
@@ -49,23 +50,37 @@ def without_allowances(fit):
     return widths([fit("none", seed, clean=True) for seed in SEEDS])
 
 
-@pytest.mark.parametrize("flaw", ["none", *field_data.FLAWS])
-def test_a_flaw(fit, without_allowances, flaw):
-    results = [fit(flaw, seed) for seed in SEEDS]
-    held = np.mean([covered(result, TRUTH) for result in results])
-    error = np.mean(
-        [abs(result["parameters"]["N_old"]["estimate"] / TRUTH["N_old"] - 1) for result in results]
-    )
-    wider, verdicts = (
-        widths(results) / without_allowances,
-        [result["verdict"]["status"] for result in results],
-    )
+@pytest.fixture(scope="module", params=["none", *field_data.FLAWS])
+def flaw(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def results(fit, flaw):
+    found = [fit(flaw, seed) for seed in SEEDS]
     print(
-        f"\n{flaw}: {held:.0%} held; oldest size off by {error:.1%}; widths {wider.round(1)}; "
-        f"{verdicts.count('passed')} passed, {verdicts.count('rejected')} rejected; "
-        f"{np.median([r['cpu_seconds'] for r in results]):.0f} CPU s"
+        f"\n{flaw}: verdicts {Counter(result['verdict']['status'] for result in found)}; "
+        f"linkage {Counter(result['match']['linkage'] for result in found)}; "
+        f"{np.median([result['cpu_seconds'] for result in found]):.0f} CPU s"
     )
-    assert held >= 0.9 and error <= 0.05
+    return found
+
+
+def test_intervals_hold(results):
+    held = np.array([covered(result, TRUTH) for result in results])
+    print(f"held {held.sum()} of {held.size}: {held.sum(axis=1)}")
+    assert held.mean() >= 0.9
+
+
+def test_the_oldest_size_is_right(results):
+    errors = np.array([result["parameters"]["N_old"]["estimate"] / TRUTH["N_old"] - 1 for result in results])
+    print(f"oldest size off by {abs(errors).mean():.1%}: {errors.round(3)}")
+    assert abs(errors).mean() <= 0.05
+
+
+def test_intervals_stay_narrow(flaw, results, without_allowances):
+    wider = widths(results) / without_allowances
+    print(f"{np.median(wider):.1f} times as wide: {wider.round(1)}")
     assert flaw == "loci" or np.median(wider) <= 3
 
 
