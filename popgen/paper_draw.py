@@ -41,49 +41,55 @@ DRAWINGS: dict[str, Callable[[Sequence[Runs]], Drawn]] = {
 }
 
 
-def _data(runs: Runs) -> tuple[str, str]:
+#: A kind of data or schedule, and its sizes by the phrases that they fill.
+_Described = tuple[str, dict[str, float]]
+
+
+def _data(runs: Runs) -> _Described:
     data = runs.result["data"]
-    size = f"{data['bases'] / 1e6:.3g} Mb" if data["bases"] < 1e9 else f"{data['bases'] / 1e9:.2f} Gb"
-    count = "+".join(map(str, data["populations"].values()))
+    kind = "Real 1000 Genomes " + ("excerpts" if data["bases"] < AUTOSOME_BASES / 2 else "data")
     if runs.stand_in:
-        kind = "SIMULATED STAND-IN from published estimates, not real data"
-        return kind, f"{'/'.join(runs.populations)} {size}"
-    if data["simulated"]:
-        return "Data simulated by msprime", f"{size}, n = {count}"
-    kind = "Real 1000 Genomes data" + (", under 1% of the autosomes" * (data["bases"] < AUTOSOME_BASES / 100))
-    return kind, f"{'/'.join(data['populations'])} {size}, n = {count}"
+        kind = "SIMULATED STAND-IN, not real data"
+    elif data["simulated"]:
+        kind = "Data simulated by msprime"
+    return kind, {"{} Mb": round(data["bases"] / 1e6, 1), "n = {}": sum(data["populations"].values())}
 
 
-def _schedule(runs: Runs) -> tuple[str, str]:
+def _schedule(runs: Runs) -> _Described:
     settings = Anneal(**runs.result["provenance"]["spec"]["anneal"])
-    count, populations = len(runs.results) * settings.runs, len(runs.result["data"]["populations"])
-    kind = "REDUCED SCHEDULE" if settings.is_reduced(populations) else "The published schedule"
-    steps = f"{runs.result['anneal']['iterations']} iterations of {settings.batches} batches"
-    fewer = f" (the paper: {_PUBLISHED_RUNS})" if count < _PUBLISHED_RUNS else ""
-    return kind, f"{steps}, K = {count}{fewer}"
+    reduced = settings.is_reduced(len(runs.result["data"]["populations"]))
+    return "REDUCED SCHEDULE" if reduced else "Published schedule", {
+        "{} iterations": runs.result["anneal"]["iterations"],
+        "{} batches": settings.batches,
+        f"K = {{}} (paper: {_PUBLISHED_RUNS})": len(runs.results) * settings.runs,
+    }
 
 
-def _experiment(runs: Runs) -> tuple[str, str]:
+def _experiment(runs: Runs) -> _Described:
     simulated, snps = runs.result["provenance"]["spec"]["simulate"], runs.result["data"]["snps"]
-    if not simulated:
-        return "Real Pool-Seq data", f"{runs.result['label']}, {snps:,} SNPs"
-    kind = "Simulated experiments"
-    if snps < _PUBLISHED_SNPS:
+    kind = "Simulated experiments" if simulated else "Real Pool-Seq data"
+    if simulated and snps < _PUBLISHED_SNPS:
         kind += f" of REDUCED SIZE (the paper: {_PUBLISHED_SNPS:,} SNPs)"
-    return kind, f"{snps:,} SNPs"
+    return kind, {"{} SNPs": snps}
+
+
+def _span(values: list[float]) -> str:
+    return " to ".join(f"{value:,g}" for value in sorted({min(values), max(values)}))
 
 
 def _stamp(groups: Sequence[Runs]) -> list[str]:
     """A sentence for each kind of data and of schedule. It is read from the runs, so it cannot be out of
     date."""
-    lines: dict[str, dict[str, None]] = {}
-    fits = [runs for runs in groups if "parameters" in runs.result]
     # The methods of one experiment read the same files, and differ only in the ends that they trim.
     firsts = [next(same) for _, same in itertools.groupby(groups, lambda runs: runs.experiment)]
-    found = [_data(runs) if runs in fits else _experiment(runs) for runs in firsts]
-    for kind, detail in found + [_schedule(runs) for runs in fits if runs.method == "anneal"]:
-        lines.setdefault(kind, {})[detail] = None
-    return [f"{kind}: {'; '.join(details)}." for kind, details in lines.items()]
+    found = [(_data if "parameters" in runs.result else _experiment)(runs) for runs in firsts]
+    kinds: dict[str, list[dict[str, float]]] = {}
+    for kind, sizes in found + [_schedule(runs) for runs in groups if runs.method == "anneal"]:
+        kinds.setdefault(kind, []).append(sizes)
+    return [
+        f"{kind}: {', '.join(phrase.format(_span([one[phrase] for one in each])) for phrase in each[0])}."
+        for kind, each in kinds.items()
+    ]
 
 
 def _stamped(figure: Figure, title: str, footer: list[str], stand_in: bool) -> bytes:

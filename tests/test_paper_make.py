@@ -125,7 +125,7 @@ def test_a_figure_is_made_once_from_real_runs(checkout):
     )
     checkout.make("-j2", "fig6", "PROFILE=tiny")
     stored = json.loads(Path("paper/tiny/fig6.json").read_text())
-    assert stored["stamp"] == ["Data simulated by msprime: 0.5 Mb, n = 98+98."]
+    assert stored["stamp"] == ["Data simulated by msprime: 0.5 Mb, n = 196."]
     assert stored["runs"]["im.fastsimcoal"]["runs"][0]["numbers"]["N1"] == 8455
     assert Path("paper/tiny/im_jointMAFpop1_0.obs").read_text().startswith("1 observations")
     assert "Nothing to be done" in checkout.make("fig6", "PROFILE=tiny")

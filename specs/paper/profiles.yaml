@@ -10,6 +10,8 @@ quick:
       seconds: 85
       # Pre-training keeps its ten sets: cut to two, it can end before the discriminator has learned anything.
       set: {anneal.iterations: 60, anneal.batches: 40, anneal.pretrain_batches: 300}
+    # Five parameters need more steps to reach the data from a random start.
+    "exp-*.anneal": {seconds: 160, set: {anneal.iterations: 150}}
     "const-*.anneal": {seconds: 50, set: {anneal.iterations: 30}}
     "const-small.anneal": &small
       seconds: 25
@@ -33,6 +35,12 @@ reference:
     "*": {seeds: 1, seconds: 40}
     "*.anneal": {seconds: 570}
     "const-*.anneal": {seconds: 420}
+    # Figures 7 and 9.
+    "const-yri.anneal": &three {seeds: 3}
+    "const-chb.anneal": *three
+    "exp-yri.anneal": *three
+    "exp-chb.anneal": *three
+    "ooa2-yri-ceu.anneal": *three
     "im.anneal": {seeds: 10, seconds: 420}
     "const-small.anneal": *small
     "const-small.*": {seeds: 5}
