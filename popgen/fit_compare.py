@@ -202,14 +202,14 @@ def compare(
         for place, row in enumerate(ranking, 1)
     ]
     notes = [
-        f"{run} has not converged."
+        f"Warning: {run} has not converged."
         for run, result in zip(runs, results, strict=True)
         if result.get("converged") is False
     ]
     if len({result["provenance"].get("code") for result in results}) > 1:
         notes.append("These runs were made by different versions of popgen's code.")
     if preferred["verdict"] == "rejected":
-        notes.append("Even the preferred model does not fit; see its report.")
+        notes.append("Warning: Even the preferred model does not fit; see its report.")
     comparison = {
         "format": FORMAT,
         "preferred": preferred["run"],

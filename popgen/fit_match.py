@@ -26,7 +26,7 @@ from .fit_start import first_design
 from .fit_verdict import Verdict
 from .gan_training import Training
 from .runs import Run
-from .sim_models import RECOMBINATION_PARAMETERS, Estimate
+from .sim_models import RECOMBINATION_PARAMETERS, Estimate, is_of_history
 
 log = logging.getLogger(__name__)
 
@@ -61,6 +61,18 @@ class Matched:
     #: The entry `match` of the result.
     account: dict[str, Any]
     notes: list[str]
+
+    @property
+    def extremes(self) -> np.ndarray:
+        """Points that a band of sizes must hold: the profile's ends, and one at each end of each interval."""
+        points, ends = np.vstack([self.posterior.draws, self.posterior.extremes]), []
+        for i, (name, parameter) in enumerate(self.problem.space.free.items()):
+            for unit in (
+                map(parameter.to_unit, self.estimates[name].interval or ()) if is_of_history(name) else ()
+            ):
+                ends.append(points[abs(points[:, i] - unit).argmin()].copy())
+                ends[-1][i] = unit
+        return np.vstack([self.posterior.extremes, *ends])
 
     @property
     def verdict(self) -> Verdict:
@@ -232,7 +244,7 @@ def match(run: Run, settings: Match, training: Training, problem: Problem) -> Ma
     ):
         estimates["reco"] = replace(reco, interval=(reco.interval[0], reco.interval[1] * _HIDDEN_HOTSPOTS))
         notes.append(
-            "So few SNPs cannot rule out hotspots. `reco` is the rate between any, and its interval allows "
+            "So few SNPs cannot rule out hotspots. `reco` is the rate outside them, and its interval allows "
             "for a mean "
             f"rate {_HIDDEN_HOTSPOTS} times as high."
         )

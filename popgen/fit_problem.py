@@ -38,6 +38,8 @@ _JOINT_TOLERANCE = {"spectrum": 0.5, "heterozygosity": 0.2, "r²": 0.4, "four-ga
 #: Its `genotype_error`, about 0.7 times its dropout, is searched up to this many times that, plus this; the
 #: last leaves hardly any linkage.
 _ERRORS_FOR_DROPOUT, _ERRORS_AT_ANY_DEPTH, _MOST_ERRORS = 2, 0.01, 0.8
+#: Above this dropout, at a depth of about 5, those errors mislead a fit that does not infer them.
+_BLURRED = 0.08
 #: Doubletons are granted this relative error, times the share of singletons that are false. Some bases are
 #: prone to error, so perhaps a tenth of those recur, and singletons are two or three times as many.
 _RECURRENT_ERRORS = 0.25
@@ -172,9 +174,10 @@ def watterson_theta(generator: Generator) -> float:
     return 1 / (layout.spacing * generator.snp_share * watterson_sum(layout.haplotypes, layout.genome.rarest))
 
 
-def lacks_linkage(genome: Genome) -> bool:
-    """Whether the data says nothing of linkage."""
-    return bool(genome.spectrum) or genome.one_snp_per_locus or not genome.length_known
+def lacks_linkage(genome: Genome, *, fits_errors: bool = False) -> bool:
+    """Whether the data says nothing sound of linkage, to a fit that may infer `genotype_error`."""
+    blurred = _joint_dropout(genome) > _BLURRED and not fits_errors
+    return bool(genome.spectrum) or genome.one_snp_per_locus or not genome.length_known or blurred
 
 
 def _dropout(genome: Genome) -> np.ndarray:
@@ -213,19 +216,18 @@ def _lack_heterozygotes(genome: Genome) -> list[bool]:
 
 def _allowances(spec: FitSpec, genome: Genome, notes: list[str]) -> list[str]:
     """The parameters that matching infers unasked, unless the spec fixes them."""
-    names = [] if lacks_linkage(genome) else ["mut_spread"]
+    names = ["mut_spread"]
     if spec.clean:
         return names
     haplotypes = sum(genome.populations.values())
     has_singletons = genome.rarest == 1
     if haplotypes < _HAPLOTYPES_FOR_ERRORS:
         notes.append(
-            "With so few haplotypes, calling errors cannot be told from the history, and are not allowed for."
+            "With so few haplotypes, errors in singletons cannot be told from the history, and are not "
+            "allowed for."
         )
     elif has_singletons and "singleton_loss" not in [*spec.fixed, *(spec.infer or ())]:
         names.append("singleton_error")
-    if _joint_dropout(genome):
-        names.append("genotype_error")
     if _joint_dropout(genome) > _LOW_DEPTH:
         names.append("doubleton_loss")
     if genome.ploidy == 2:
@@ -292,15 +294,16 @@ def asked_for(spec: FitSpec, model: Model) -> list[str]:
 
 def pose(spec: FitSpec, generator: Generator, notes: list[str]) -> Problem:
     model, genome, matches = generator.model, generator.layout.genome, spec.method == "match"
-    names = asked_for(spec, model) + [
-        name for name in (_allowances(spec, genome, notes) if matches else ()) if name not in spec.fixed
-    ]
-    if lacks_linkage(genome):
+    fits_errors = matches and spec.model != "auto" and genome.ploidy == 2 and _joint_dropout(genome) > 0
+    unlinked = lacks_linkage(genome, fits_errors=fits_errors)
+    allowed = _allowances(spec, genome, notes) + ["genotype_error"] * fits_errors if matches else []
+    names = asked_for(spec, model) + [name for name in allowed if name not in spec.fixed]
+    if unlinked:
         if unseen := [name for name in spec.infer or () if name in _LINKAGE_PARAMETERS]:
-            notes.append(f"The data says nothing of linkage, so {', '.join(unseen)} is not inferred.")
+            notes.append(f"The data says nothing sound of linkage, so {', '.join(unseen)} is not inferred.")
         names = [name for name in names if name not in _LINKAGE_PARAMETERS]
     free, fixed = {name: model.parameters[name] for name in names}, model.defaults() | spec.fixed
-    if "genotype_error" in free and "genotype_error" not in spec.ranges and _joint_dropout(genome):
+    if fits_errors and "genotype_error" in free.keys() - spec.ranges:
         most = _ERRORS_FOR_DROPOUT * _joint_dropout(genome) + _ERRORS_AT_ANY_DEPTH
         free["genotype_error"] = free["genotype_error"].model_copy(
             update={"range": (0, min(most, _MOST_ERRORS))}
@@ -315,7 +318,7 @@ def pose(spec: FitSpec, generator: Generator, notes: list[str]) -> Problem:
             for name, one in free.items()
             if name not in spec.ranges
         }
-    if lacks_linkage(genome) and "reco" not in spec.fixed:
+    if unlinked and "reco" not in spec.fixed:
         fixed["reco"] = fixed["mut"]  # it changes the noise alone
     if not 0 < len(free) <= MAX_INFERRED:
         raise PopgenError(
@@ -323,9 +326,7 @@ def pose(spec: FitSpec, generator: Generator, notes: list[str]) -> Problem:
         )
     space = Space(free, {name: value for name, value in fixed.items() if name not in free})
     # A fit that leans on linkage alone, or infers nothing else, has nothing to fall back on.
-    has_fallback = {"spectrum", "linkage"} <= {*spec.match.features} and not (
-        spec.clean or lacks_linkage(genome)
-    )
+    has_fallback = {"spectrum", "linkage"} <= {*spec.match.features} and not (spec.clean or unlinked)
     evidence = Evidence(Tiling.of(generator.layout))
     has_fallback = (
         has_fallback and bool(free.keys() - _LINKAGE_PARAMETERS) and any(evidence.features.family("linkage"))
@@ -340,7 +341,7 @@ def pose(spec: FitSpec, generator: Generator, notes: list[str]) -> Problem:
             update={"range": (0, _MOST_CONVERSION * fixed["mut"])}
         )
     local = has_fallback and generator.layout.has_loci
-    linkage: Recombination = "none" if lacks_linkage(genome) else "local" if local else "even"
+    linkage: Recombination = "none" if unlinked else "local" if local else "even"
     return Problem(
         generator, space, evidence, tuple(spec.match.features), linkage, has_fallback, spare, reference
     )

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from .compute import using_threads
+from .errors import is_warning
 from .fit_shorthand import SAVED_SPEC, Shorthand, spec_text
 from .fit_spec import FitSpec
 from .spec import SpecSource, load_spec
@@ -42,7 +43,9 @@ def fit(
         if saves:
             with run.output(SAVED_SPEC) as path:
                 path.write_text(spec_text(resolved), encoding="utf-8")
-        return run.finish(carry_out(run, resolved))
+        result = carry_out(run, resolved)
+        result["notes"].sort(key=is_warning, reverse=True)
+        return run.finish(result)
 
 
 def check_fit(

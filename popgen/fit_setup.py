@@ -14,7 +14,7 @@ import yaml
 
 from .compute import track
 from .errors import PopgenError, some
-from .fit_problem import Problem, asked_for, lacks_linkage, pose
+from .fit_problem import Problem, asked_for, pose
 from .fit_spec import CATALOGUE, FitSpec
 from .genome_folded import spectrum_genome
 from .genome_maps import read_maps
@@ -217,14 +217,16 @@ def _notes(spec: FitSpec, problem: Problem) -> list[str]:
         data
         and not auto
         and "reco" in problem.space.fixed
-        and not (lacks_linkage(genome) or data.genetic_map or "reco" in spec.fixed)
+        and not (problem.linkage == "none" or data.genetic_map or "reco" in spec.fixed)
     ):
         notes.append(
             f"Warning: Assumed `reco` = {problem.space.fixed['reco']:g}; set your species' own under `fixed`."
         )
     if (unit := model.template.get("time_units", "generations")) != "generations":
         notes.append(f"The model's times are in {unit}. Its drawing and `model.yaml` are in generations.")
-    if data and genome.ploidy == 1 and not (data.inbred or data.spectrum):
+    if genome.ploidy == 1 and np.any(genome.dropout):
+        notes.append("Warning: With an odd count of haplotypes, the simulations cannot lose heterozygotes.")
+    elif data and genome.ploidy == 1 and not (data.inbred or data.spectrum):
         notes.append("Sizes count diploid individuals; for a haploid organism, double them.")
     if generator.genetic_map and generator.genetic_map.use == "stretch":
         notes.append("The map does not cover the data's contigs, so simulations take random stretches of it.")

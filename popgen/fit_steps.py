@@ -10,7 +10,6 @@ import demes
 import numpy as np
 
 from .compute import choose_device, thread_count
-from .errors import is_warning
 from .fit_auto import auto
 from .fit_events import events
 from .fit_export import write_generator
@@ -103,15 +102,8 @@ def _announce(problem: Problem, estimates: dict[str, Estimate]) -> None:
     log.info("Estimated: %s", "; ".join(found))
 
 
-def _started(run: Run) -> float:
-    """When estimation began, which may have been before an interruption."""
-    if not (saved := run.load("estimation")):
-        run.save("estimation", saved := {"started": run.seconds})
-    return saved["started"]
-
-
 def _by_matching(run: Run, spec: FitSpec, setup: Setup, training: Training) -> Fitted:
-    generator, started = setup.generator, _started(run)
+    generator, started = setup.generator, run.seconds
     matched = match(run, spec.match, training, setup.problem)
     seconds, scenario = run.seconds - started, _scenario(setup, matched.estimates)
     _announce(matched.problem, matched.estimates)
@@ -140,9 +132,7 @@ def _by_matching(run: Run, spec: FitSpec, setup: Setup, training: Training) -> F
                 yield generator.model.graph(matched.problem.space.values(point))
 
     everywhere = np.ones(generator.layout.blocks, bool)
-    draws, extremes = (
-        list(graphs(points)) for points in (matched.posterior.draws[:DRAWS], matched.posterior.extremes)
-    )
+    draws, extremes = (list(graphs(points)) for points in (matched.posterior.draws[:DRAWS], matched.extremes))
     curves = [size_curve(scenario.graph, draws, name, extremes) for name in generator.model.samples]
     return Fitted(
         matched.problem,
@@ -183,7 +173,7 @@ def _without_a_model(run: Run, spec: FitSpec, setup: Setup) -> Fitted:
 
 
 def _by_annealing(run: Run, spec: FitSpec, setup: Setup, training: Training) -> Fitted:
-    generator, started = setup.generator, _started(run)
+    generator, started = setup.generator, run.seconds
     estimates, architecture, weights, outcomes, selected, notes = anneal(
         run, spec.anneal, training, generator, setup.space
     )
@@ -274,7 +264,7 @@ def _result(spec: FitSpec, setup: Setup, fitted: Fitted, device: str) -> dict[st
         ],
         "engine": generator.engine,
         "device": device,
-        "notes": sorted(fitted.notes + setup.notes + _status_notes(parameters), key=is_warning, reverse=True),
+        "notes": fitted.notes + _status_notes(parameters) + setup.notes,
     }
     for row in fitted.entries.get("scenarios", ()):
         if unit and row["T_split"]:

@@ -119,8 +119,8 @@ def _curve_words(result: Result, name: str, subject: str = "") -> str:
     if not turns:
         best = int(np.argmin(high / low))
         value, interval = quoted({"estimate": size[best], "low": low[best], "high": high[best]})
-        span = _ago(result, times[0], times[-1])
-        return f"{subject} was about {value} (95%: {interval}), with no clear change from {span}"
+        steady = f", with no clear change from {_ago(result, times[0], times[-1])}" if np.ptp(size) else ""
+        return f"{subject} was about {value} (95%: {interval}){steady}"
     steps, latest = [], quoted({"estimate": size[-1], "low": low[-1], "high": high[-1]})
     for a, b in itertools.pairwise(turns):
         # A change is dated where it is half done.

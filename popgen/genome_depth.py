@@ -174,7 +174,7 @@ def learn_depths(source: Source, samples: ChosenSamples, read: Reading, notes: l
         rare, common = dropout.sum(2).mean(0)
         notes.append(
             f"At a mean depth of {mean.mean():.1f}, about {common:.1%} of heterozygotes were called "
-            f"homozygous, and {rare:.1%} at singletons. Simulated genotypes lose as many."
+            f"homozygous, and {rare:.1%} at singletons."
         )
     return Depths(mean, dropout, joint)
 

@@ -161,7 +161,7 @@ def _unused_contigs(
         lacking = [contigs.names[i] for key, i in read.items() if key not in keys]
         if strange and lacking:
             notes.append(
-                f"`{setting}` names {some(strange)}, which the genotypes do not, and has nothing on "
+                f"Warning: `{setting}` names {some(strange)}, which the genotypes do not, and has nothing on "
                 f"{some(lacking)}. If these are the same contigs, rename them in {mask.path.name}."
             )
     return {cause: some(names) for cause, names in unused.items() if names}

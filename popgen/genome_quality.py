@@ -33,6 +33,8 @@ MIN_BRANCHES = 8
 MAX_ADVISED_FREQUENCY = 0.45
 #: Inbred lines keep a few heterozygous calls. A larger share of lost calls says that they are not inbred.
 MAX_MISSING_IF_INBRED = 0.05
+#: Up to this share of SNPs may lack most calls without a warning, as so few move no estimate.
+MAX_SPARSE_SHARE = 0.01
 
 #: Shares of the heterozygotes that random mating gives. Below the first the samples are in effect inbred
 #: lines; below the second they are more inbred than the offspring of full siblings (F = 0.25).
@@ -89,7 +91,8 @@ def missing_share(snps: Snps, taken: Mapping[str, int], inbred: bool, source: st
         listed = some(f"{name} ({share:.0%})" for name, share in poor.items())
         notes.append(f"Warning: Most calls are missing for {listed}. The panel can leave them out.")
     if (sparse := np.count_nonzero(snps.called < haplotypes / 2)) > 0:
-        notes.append(f"Warning: At {sparse:,} of {len(snps.called):,} SNPs most calls are missing.")
+        lead = "Warning: " if sparse > MAX_SPARSE_SHARE * len(snps.called) else ""
+        notes.append(f"{lead}At {sparse:,} of {len(snps.called):,} SNPs most calls are missing.")
     share = 1 - float(snps.called.mean()) / haplotypes
     if inbred and share > MAX_MISSING_IF_INBRED:
         notes.append(
@@ -354,8 +357,8 @@ def check_filters(
         )
     elif source.clean and outbred is not None and outbred < INBRED:
         notes.append(
-            f"The samples have {outbred:.0%} of the heterozygotes that random mating gives. The models "
-            "have no inbreeding, and no structure within a population."
+            f"Warning: The samples have {outbred:.0%} of the heterozygotes that random mating gives. The "
+            "models have no inbreeding, and no structure within a population."
         )
     count, frequency = frequency_floor(snps)
     frequency = max(frequency, data.min_frequency)

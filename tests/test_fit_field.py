@@ -7,6 +7,9 @@ import pytest
 from fit_studies import estimate
 
 import popgen
+from popgen.fit_setup import set_up
+from popgen.fit_spec import FitSpec
+from popgen.spec import load_spec
 
 QUICK = {"match": {"effort": 0.3, "verdict_batches": 2}, "evaluation_windows": 100, "device": "cpu"}
 TWO_EPOCHS = """
@@ -61,6 +64,24 @@ def test_a_joint_callers_errors_are_not_taken_for_recombination(tmp_path):
     result = fitted(tmp_path, {"depth_10"})
     assert result["match"]["linkage"] == "even" and result["parameters"]["genotype_error"]["low"] > 0.005
     assert holds(result, "Ne", 10_000, 0.08) and holds(result, "reco", field_data.RECO, 0.25)
+
+
+@pytest.mark.parametrize(
+    ("keys", "linkage"), [({}, "even"), ({"method": "anneal"}, "none"), ({"model": "auto"}, "none")]
+)
+def test_at_low_depth_only_a_fit_of_the_errors_uses_linkage(tmp_path, keys, linkage):
+    data = field_data.make(tmp_path, {"depth_4"}, 1, bases=1e6, individuals=10, history=field_data.CONSTANT)
+    spec = load_spec(FitSpec, {"model": "const", "data": data, "fixed": {"mut": field_data.MUT}} | keys)
+    problem = set_up(spec, tmp_path).problem
+    assert (problem.linkage, "genotype_error" in problem.space.free) == (linkage, not keys)
+
+
+def test_the_band_of_a_size_on_its_bound_is_as_wide_as_its_interval(tmp_path):
+    study = {"simulate": {"Ne": 10_000}, "study": {"bases": 2e6, "haplotypes": [12]}}
+    result = popgen.fit({"model": "const", "ranges": {"Ne": [2000, 7000]}} | study | QUICK, out=tmp_path)
+    size, (band,) = result["parameters"]["Ne"], result["history"].values()
+    assert size["status"] == "at_bound" and band["low"][0] == pytest.approx(size["low"], rel=1e-3)
+    assert result["notes"][0].startswith("Warning: ")
 
 
 def test_loci_have_blocks_a_verdict_and_plots(tmp_path):
