@@ -96,7 +96,7 @@ class Verdict:
     #: A sentence on linkage, if that did not fit at first.
     linkage: str
     accuracy: Accuracy | None = None
-    #: The share of singletons that the fit takes for false (+) or lost (-), if it fits only by many.
+    #: The share of singletons that the fit takes for false (+) or lost (-), if those are many.
     errors: float = 0.0
 
     @classmethod
@@ -116,12 +116,13 @@ class Verdict:
         # One feature that is far off can hide among many that fit.
         surprise = max(surprise, (z**2).max() / stats.chi2.isf(1e-3 / len(z), 1))
         linkage = _of_linkage(problem)
+        errors = singleton_error.value if singleton_error and _are_many(singleton_error) else 0.0
         if surprise < _PASSES or abs(excess).max() < _MISS_SHARE:
             precise = len(features) >= fitted + _SPARE_FEATURES and np.median(np.diag(noise)) < _PRECISION**2
             if not (precise and converged):
                 return cls("inconclusive", [], "", [], linkage)
-            if singleton_error and _are_many(singleton_error):
-                return cls("inconclusive", [], _RARE_ALLELES, [], linkage, errors=singleton_error.value)
+            if errors:
+                return cls("inconclusive", [], _RARE_ALLELES, [], linkage, errors=errors)
             return cls("passed", [], "", [], linkage)
         order = np.argsort(-abs(z))
         missed = [i for i in order if abs(z[i]) > _MISS_Z and abs(excess[i]) > _MISS_SHARE] or order[
@@ -135,6 +136,7 @@ class Verdict:
             cause,
             touched,
             linkage,
+            errors=errors,
         )
 
     @property
@@ -159,12 +161,7 @@ class Verdict:
                 "true one.",
             ]
         elif self.errors:
-            kind, change = ("false", "growth") if self.errors > 0 else ("lost", "decline")
-            words = [
-                f"The model fits only if {abs(self.errors):.0%} of singletons are {kind}. Recent {change} "
-                "that it lacks would look much the same, so unless the calls are that poor, try a model "
-                "with it, or `model: auto`."
-            ]
+            words = []
         elif self.status == "passed":
             words = [
                 "The model fits: the features that gave the estimates match within chance, or within 2%."
@@ -173,6 +170,14 @@ class Verdict:
             words = [
                 "Nothing speaks against the fitted history, but with this data a small misfit would not show."
             ]
+        if self.errors:
+            kind, change = ("false", "growth") if self.errors > 0 else ("lost", "decline")
+            lead = "The model comes this near" if self.misses else "The model fits"
+            words.append(
+                f"{lead} only if {abs(self.errors):.0%} of singletons are {kind}. Recent {change} "
+                "that it lacks would look much the same, so unless the calls are that poor, try a model "
+                "with it, or `model: auto`."
+            )
         if self.linkage:
             words.append(self.linkage)
         if accuracy := self.accuracy:

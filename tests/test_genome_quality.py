@@ -83,7 +83,7 @@ def test_a_cut_in_the_cohort_is_seen_in_its_other_samples_or_in_af(run, cohort, 
         }
         for evidence, way in ways.items():
             if not cut:
-                assert [note[:17] for note in way().notes] == ["There is no panel"]
+                assert [note[:26] for note in way().notes] == ["Warning: There is no panel"]
                 continue
             with pytest.raises(PopgenError, match=f"{evidence}, .* below 0.02.*`min_frequency: 0.18`"):
                 way()
