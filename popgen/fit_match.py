@@ -41,8 +41,6 @@ _FINAL_PASSES, _NOISE_SHARE = 4, 0.3
 #: absorbs much of a misfit, and the next attempt costs only time and some precision.
 _HOPELESS = {"even": {"r²": 0.03, "four-gamete share": 0.1}, "uneven": {"r²": 0.1}, "local": {"r²": 0.1}}
 _LINKAGE_SURPRISE = {"even": 0.75, "uneven": 2.0, "local": 2.0}
-#: A design is about twice as wide as the posterior, whose interval so starts at this quantile of it.
-_SURELY = 0.16
 #: Before this round the emulator spans too much of the ranges to tell.
 _FIRST_TELLING_ROUND = 3
 #: Hotspots like ours, which raise the mean rate up to fivefold, can pass for an even rate in fewer SNPs than
@@ -134,8 +132,8 @@ class _Rounds:
         self.trace[-1]["parameters"] = {name: [values[name] for values in quantiles] for name in space.free}
 
     def _allow_for_false_singletons(self, design: np.ndarray) -> None:
-        least = self.problem.space.values(np.quantile(design, _SURELY, axis=0))["singleton_error"]
-        self.problem = replace(self.problem, false_singletons=max(least, 0))
+        share = self.problem.space.values(np.median(design, axis=0))["singleton_error"]
+        self.problem = replace(self.problem, false_singletons=max(share, 0))
         self.estimator.tolerance = self.problem.tolerance(self.estimator.features)
 
     def _learn(self, learned: Learned, design: np.ndarray, rng: np.random.Generator) -> None:

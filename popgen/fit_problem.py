@@ -74,7 +74,7 @@ class Problem:
     reference: str | None
     #: The attempt before this one, whose linkage did not fit.
     previous: "Problem | None" = None
-    #: The least share of the singletons that are false, as far as the search has shown.
+    #: The share of singletons that are false, as the search last estimated it.
     false_singletons: float = 0.0
 
     @property
