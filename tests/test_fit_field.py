@@ -33,7 +33,7 @@ def fitted(folder, flaws, bases=6e6, **keys):
 
 
 def test_false_heterozygotes_are_not_taken_for_diversity(tmp_path):
-    result = fitted(tmp_path, {"false_heterozygotes"})
+    result = fitted(tmp_path, {"false_heterozygotes"}, 10e6)
     assert holds(result, "Ne", 10_000, 0.07) and result["parameters"]["singleton_error"]["low"] > 0.05
     assert "singleton_error" not in fitted(tmp_path, {"false_heterozygotes"}, clean=True)["parameters"]
 
