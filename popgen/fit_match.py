@@ -65,9 +65,9 @@ class Matched:
         """Points that a band of sizes must hold: the profile's ends, and one at each end of each interval."""
         points, ends = np.vstack([self.posterior.draws, self.posterior.extremes]), []
         for i, (name, parameter) in enumerate(self.problem.space.free.items()):
-            for unit in (
-                map(parameter.to_unit, self.estimates[name].interval or ()) if is_of_history(name) else ()
-            ):
+            if not is_of_history(name):
+                continue
+            for unit in map(parameter.to_unit, self.estimates[name].interval or ()):
                 ends.append(points[abs(points[:, i] - unit).argmin()].copy())
                 ends[-1][i] = unit
         return np.vstack([self.posterior.extremes, *ends])
