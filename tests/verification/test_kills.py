@@ -22,6 +22,7 @@ def fit_spec(folder, method):
     write_vcf(folder / "calls.vcf", contigs)
     schedule = {"iterations": 40, "batches": 20, "pretrain_sets": 2, "pretrain_batches": 100}
     spec = {"model": "exp", "data": {"vcf": "calls.vcf"}, "method": method, "evaluation_windows": 500}
+    spec["fixed"] = {"mut": 1.25e-8}
     (folder / "spec.yaml").write_text(
         json.dumps(spec | {"anneal": schedule, "match": {"verdict_batches": 30}})
     )
